@@ -1,0 +1,240 @@
+"""Turn what a caller passes to a job into checked NumPy arrays."""
+
+from collections import Counter
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from jaxreg.errors import InputError
+from jaxreg.limits import require_memory
+from jaxreg.model import Model
+
+LARGEST = 1e100  # sums of squares of larger values come close to overflow
+
+
+@dataclass(frozen=True)
+class Data:
+    """Checked rows. The arrays may be the caller's own, so nothing writes to them.
+
+    X is (m, n), in float64 or float32. y is float64, and holds class numbers when there are `classes`.
+    """
+
+    X: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+    feature_names: tuple[str, ...] | None = None
+    classes: np.ndarray | None = None
+    target_names: tuple[str, ...] | None = None
+
+    def column(self, j: int) -> str:
+        """Column j, as a message names it."""
+        return repr(self.feature_names[j]) if self.feature_names else f"column {j}"
+
+
+def read_data(model: Model | None, X: Any, y: Any, weights: Any = None, *, like: Data | None = None) -> Data:
+    """Check a job's rows. Validation rows are read `like` the training rows: same columns, same classes.
+
+    `model` is None for a plain function, whose targets may be any numbers.
+    """
+    if like is None:
+        matrix, names = read_features(X), column_names(X)
+    else:
+        matrix, names = read_features(X, like.feature_names, like.X.shape[1]), like.feature_names
+    if len(matrix) == 0:
+        raise InputError("X has no rows. Give at least one row of data.")
+    targets = _one_per_row(y, "y", len(matrix))
+    row_weights = _read_weights(weights, len(matrix))
+    kind = "custom" if model is None else model.name
+    if kind not in ("linear", "custom") and targets.shape[1:] == (1,):
+        targets = targets[:, 0]
+    if targets.ndim > {"linear": 2, "custom": targets.ndim}.get(kind, 1) or targets.size == 0:
+        raise InputError(f"y has shape {targets.shape}, which the {kind} model cannot fit. Give one column.")
+    if like is not None and targets.shape[1:] != like.y.shape[1:]:
+        raise InputError(
+            f"the validation y has shape {targets.shape}, but the training y has {like.y.shape}."
+        )
+
+    classes = None
+    if model is not None and model.classifies:
+        classes = _find_classes(kind, targets, row_weights) if like is None else like.classes
+        assert classes is not None
+        targets = _number_classes(targets, classes, row_weights)
+    else:
+        targets = read_numbers(targets, "y", column_names(y)).astype(np.float64, copy=False)
+    if kind == "poisson" and targets.min() < 0:
+        row = int(np.argmax(targets < 0))
+        raise InputError(f"y is {targets[row]:g} in row {row}. Poisson counts and rates must be at least 0.")
+    if model is not None:
+        model.penalty.per_feature(matrix.shape[1])
+    return Data(matrix, targets, row_weights, names, classes, column_names(y) if targets.ndim == 2 else None)
+
+
+def read_features(X: Any, names: tuple[str, ...] | None = None, n: int | None = None) -> np.ndarray:
+    """X as a matrix. Given a fit's `names` and width `n`, a frame's columns are found by name."""
+    given = column_names(X)
+    if names is not None and given is not None and given != names:
+        missing = sorted(set(names) - set(given), key=names.index)
+        if missing:
+            raise InputError(
+                f"X has no column {missing[0]!r}, which the model was fitted with. "
+                f"Its columns are {listing(given)}; add the missing one."
+            )
+        X, given = X[list(names)], names
+    if scipy.sparse.issparse(X):
+        require_memory(8 * X.shape[0] * X.shape[1], f"making the sparse {X.shape} matrix X dense")
+        X = X.toarray()
+    matrix = _as_array(X, "X")
+    if matrix.ndim != 2:
+        raise InputError(
+            f"X has shape {matrix.shape}, but must be rows × features. "
+            "Reshape your data: X.reshape(-1, 1) for one feature, X.reshape(1, -1) for one row."
+        )
+    if n is not None and matrix.shape[1] != n:
+        raise InputError(
+            f"X has {matrix.shape[1]} columns, but the model was fitted with {n}. Give the same."
+        )
+    if matrix.shape[1] == 0:
+        raise InputError("X has no columns. Give at least one feature.")
+    return read_numbers(matrix, "X", given)
+
+
+def read_numbers(values: Any, what: str, names: tuple[str, ...] | None = None) -> np.ndarray:
+    """A finite array of float64, or of float32 if it came so. An error names the first bad entry."""
+    array = _as_array(values, what)
+    if array.dtype.kind in "cmM":
+        raise InputError(f"{what} holds {array.dtype} values. Convert them to real numbers.")
+    if array.dtype not in (np.float32, np.float64):
+        try:
+            array = array.astype(np.float64)
+        except (TypeError, ValueError, OverflowError):
+            index = next(i for i in np.ndindex(array.shape) if not _is_number(array[i]))
+            raise InputError(
+                f"{what} holds {array.item(index)!r}{_place(index, names)}, which is not a number. "
+                "Encode categories as columns of 0 and 1, and fill or drop gaps."
+            ) from None
+    flat = array.ravel(order="K")
+    with np.errstate(over="ignore", invalid="ignore"):
+        if float(np.dot(flat, flat)) < LARGEST**2:  # the quickest scan that any bad entry would spoil
+            return array
+    bad = ~(np.abs(array) <= min(LARGEST, float(np.finfo(array.dtype).max)))
+    if bad.any():
+        index = tuple(int(i) for i in np.unravel_index(np.argmax(bad), array.shape))
+        value = "NaN" if np.isnan(array[index]) else f"{array[index]:g}"
+        remedy = f"Rescale it to under {LARGEST:g}" if np.isfinite(array[index]) else "Replace or drop it"
+        raise InputError(f"{what} is {value}{_place(index, names)}. {remedy}.")
+    return array
+
+
+def read_nonnegative(values: Any, what: str) -> np.ndarray:
+    """A number or a list of numbers, each finite and at least 0, as a new float64 array."""
+    array = np.array(read_numbers(values, what), dtype=np.float64)
+    if array.ndim > 1 or array.size == 0:
+        raise InputError(f"{what} has shape {array.shape}. Give a number, or a flat list of at least one.")
+    if array.min() < 0:
+        place = f" at position {np.argmax(array < 0)}" if array.ndim else ""
+        raise InputError(f"{what} is {array[array < 0][0]:g}{place}. It must be at least 0.")
+    return array
+
+
+def read_count(value: Any, what: str, least: int = 1) -> int:
+    """A whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{what} is {value!r}. Give a whole number of at least {least}.")
+    return int(value)
+
+
+def column_names(table: Any) -> tuple[str, ...] | None:
+    """A data frame's column names, if all are text."""
+    names = tuple(getattr(table, "columns", ()))
+    if not names or not all(isinstance(name, str) for name in names):
+        return None
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"{count} columns are named {name!r}. Rename them so that each can be told apart.")
+    return names
+
+
+def listing(values: Any, most: int = 8) -> str:
+    """The first few values, for a message."""
+    items = np.asarray(values, dtype=object).tolist()
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(repr, items[:most])) + rest
+
+
+def _as_array(values: Any, what: str) -> np.ndarray:
+    if values is None:
+        raise InputError(f"{what} is None. Give an array, a list or a data frame.")
+    if np.ma.is_masked(values):
+        raise InputError(f"{what} has masked entries. Fill them or drop their rows.")
+    try:
+        return np.asarray(values)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"{what} cannot be read as an array. Give rows of equal length, outside jit and grad. ({error})"
+        ) from None
+
+
+def _one_per_row(values: Any, what: str, m: int) -> np.ndarray:
+    array = _as_array(values, what)
+    if array.shape[:1] != (m,):
+        raise InputError(f"X has {m} rows but {what} has shape {array.shape}. Give one entry per row.")
+    return array
+
+
+def _read_weights(weights: Any, m: int) -> np.ndarray:
+    if weights is None:
+        return np.ones(m)
+    values = read_nonnegative(_one_per_row(weights, "weights", m), "weights")
+    if not values.any():
+        raise InputError("all weights are zero, which leaves no rows. Give some rows a positive weight.")
+    return values
+
+
+def _find_classes(kind: str, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    if labels.dtype.kind in "fc":
+        read_numbers(labels, "y")
+    elif labels.dtype == object:
+        for row, label in enumerate(labels):
+            if label is None or str(label == label) != "True":  # NaN and pandas' NA are not themselves
+                raise InputError(f"y has no label in row {row}. Fill it in or drop the row.")
+    try:
+        classes = np.unique(labels[weights > 0])
+    except TypeError:
+        raise InputError("y mixes labels that cannot be sorted together. Use one type of label.") from None
+    if len(classes) == 1:
+        raise InputError(f"y has only one class, {listing(classes)}. A classifier needs rows of two or more.")
+    if kind == "logistic" and len(classes) > 2:
+        raise InputError(
+            f"y has {len(classes)} classes ({listing(classes)}), but logistic takes two. "
+            "Use softmax for more classes, or linear for a numeric target."
+        )
+    return np.array(classes.tolist()) if classes.dtype == object else classes
+
+
+def _number_classes(labels: np.ndarray, classes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    numbers = np.full(len(labels), -1.0)
+    for number, label in enumerate(classes):
+        numbers[labels == label] = number
+    for row in np.flatnonzero((numbers < 0) & (weights > 0))[:1]:
+        raise InputError(
+            f"y is {labels.item(row)!r} in row {row}, a class that the training rows lack. "
+            f"Their classes are {listing(classes)}."
+        )
+    return np.maximum(numbers, 0)
+
+
+def _is_number(value: Any) -> bool:
+    try:
+        float(value)
+    except (TypeError, ValueError, OverflowError):
+        return False
+    return True
+
+
+def _place(index: tuple[int, ...], names: tuple[str, ...] | None) -> str:
+    if len(index) == 2:
+        return f" in row {index[0]}, column {names[index[1]] if names else index[1]!r}"
+    return f" at position {index[0]}" if index else ""

@@ -1,0 +1,17 @@
+"""Refuse, before any work, a job that cannot fit in memory."""
+
+import psutil
+
+from jaxreg.errors import InputError
+
+
+def require_memory(needed: float, job: str, remedy: str = "Use fewer rows or columns.") -> None:
+    """Raise unless `needed` bytes fit in this machine's memory. `job` names the work, as a sentence's subject."""
+    total = psutil.virtual_memory().total
+    if needed > total:
+        raise InputError(f"{job} needs {_size(needed)}, and this machine has {_size(total)}. {remedy}")
+
+
+def _size(count: float) -> str:
+    gigabytes = min(count, 1e300) / 1e9
+    return f"{gigabytes:,.1f} GB" if gigabytes < 1e6 else f"{gigabytes:.2g} GB"

@@ -1,0 +1,149 @@
+"""A model is a pure function that returns the regularized cost J."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxreg import losses
+from jaxreg.errors import InputError
+from jaxreg.penalties import Penalty, l2
+
+Loss = Callable[[Array, Array], Array]
+_RIDGE = l2()
+_BUILT_IN = {
+    losses.squared: "linear",
+    losses.logistic: "logistic",
+    losses.softmax: "softmax",
+    losses.poisson: "poisson",
+}
+
+
+class Params(NamedTuple):
+    """The weights `w`, of shape (n,) or (n, k), and the intercept `b`, of shape () or (k,)."""
+
+    w: Any
+    b: Any
+
+
+@dataclass(frozen=True)
+class Model:
+    """A per-row loss, a penalty and a linear predictor z = w·x + b.
+
+    `loss(z, y)` is any JAX function of one row. z is a scalar, or has `outputs` entries.
+    `inverse_link` turns one row's z into its prediction; by default the prediction is z.
+    """
+
+    loss: Loss
+    penalty: Penalty = _RIDGE
+    intercept: bool = True
+    inverse_link: Callable[[Array], Array] | None = field(default=None, kw_only=True)
+    outputs: int | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not callable(self.loss):
+            raise InputError(f"the loss is {self.loss!r}. Give a function loss(z, y) of one row.")
+        if not isinstance(self.penalty, Penalty):
+            raise InputError(
+                f"the penalty is {self.penalty!r}. Give jaxreg.l2(), jaxreg.l1() or jaxreg.elastic_net(r)."
+            )
+        if self.outputs is not None and not (isinstance(self.outputs, Integral) and self.outputs >= 1):
+            raise InputError(f"outputs is {self.outputs!r}. Give the length of z, or None for a scalar.")
+
+    def __call__(self, params: Params, X: Any, y: Any, lam: Any, weights: Any = None) -> Array:
+        """J: the mean loss plus the penalty on w. The intercept is not penalized."""
+        z, y, w = self.linear_predictor(params, X), jnp.asarray(y), jnp.asarray(params[0])
+        weights = jnp.ones(len(z), z.dtype) if weights is None else jnp.asarray(weights)
+        data = jnp.sum(weights * self.row_losses(z, y, weights != 0))
+        if jnp.ndim(lam):  # one λ for each target
+            return (data + jnp.sum(jnp.asarray(lam) * jax.vmap(self.penalty, 1)(w))) / jnp.sum(weights)
+        return (data + lam * self.penalty(w)) / jnp.sum(weights)
+
+    def row_losses(self, z: Array, y: Array, used: Array) -> Array:
+        """L for each row. An unused row is evaluated at z = 0: its overflow would poison the gradient."""
+        if self.name != "custom":
+            expected = z.shape[:1] if self.name == "softmax" else z.shape
+            if y.shape != expected:
+                raise InputError(f"y has shape {y.shape}, but X and the parameters call for {expected}.")
+        return jax.vmap(lambda z, y, used: self.loss(jnp.where(used, z, 0), y))(z, y, used)
+
+    def linear_predictor(self, params: Params, X: Any) -> Array:
+        """z = X w + b."""
+        w, b = params
+        z = jnp.matmul(jnp.asarray(X), jnp.asarray(w), precision="highest")
+        return z + b if self.intercept else z
+
+    def predict(self, params: Params, X: Any) -> Array:
+        """The prediction for each row of X: a value, a probability or a rate."""
+        z = self.linear_predictor(params, X)
+        return z if self.inverse_link is None else jax.vmap(self.inverse_link)(z)
+
+    def init(self, X: Any, y: Any) -> Params:
+        """Parameters that are all zero."""
+        shape = self.output_shape(y)
+        dtype = jnp.result_type(getattr(X, "dtype", float), float)
+        return Params(jnp.zeros((np.shape(X)[1], *shape), dtype), jnp.zeros(shape, dtype))
+
+    def output_shape(self, y: Any) -> tuple[int, ...]:
+        """The shape of one row's z."""
+        if self.outputs is not None:
+            return (self.outputs,)
+        if self.name == "softmax":
+            return (int(np.max(y)) + 1,)
+        return np.shape(y)[1:] if self.name == "linear" else ()
+
+    @property
+    def name(self) -> str:
+        """The built-in model that this is, or "custom"."""
+        if isinstance(self.loss, losses.Huber):
+            return "huber"
+        return next((name for loss, name in _BUILT_IN.items() if loss is self.loss), "custom")
+
+    @property
+    def classifies(self) -> bool:
+        return self.name in ("logistic", "softmax")
+
+    def __repr__(self) -> str:
+        head = f"{self.name}("
+        if isinstance(self.loss, losses.Huber):
+            head += f"{self.loss.delta:g}, "
+        elif self.name == "custom":
+            head = f"Model({getattr(self.loss, '__name__', 'loss')}, "
+        return f"{head}{self.penalty!r}{'' if self.intercept else ', intercept=False'})"
+
+
+# As a pytree, a model passed to a jitted function has its penalty weights traced and the rest static.
+jax.tree_util.register_dataclass(Model, ["penalty"], ["loss", "intercept", "inverse_link", "outputs"])
+
+
+def linear(penalty: Penalty = _RIDGE, intercept: bool = True) -> Model:
+    """Least squares, for one target or several."""
+    return Model(losses.squared, penalty, intercept)
+
+
+def logistic(penalty: Penalty = _RIDGE, intercept: bool = True) -> Model:
+    """Two classes. The prediction is the probability of the second, in sorted order."""
+    return Model(losses.logistic, penalty, intercept, inverse_link=jax.nn.sigmoid)
+
+
+def softmax(penalty: Penalty = _RIDGE, intercept: bool = True) -> Model:
+    """Any number of classes. The prediction is the probability of each, in sorted order."""
+    return Model(losses.softmax, penalty, intercept, inverse_link=jax.nn.softmax)
+
+
+def poisson(penalty: Penalty = _RIDGE, intercept: bool = True) -> Model:
+    """Counts, or rates with the exposure as the row weight. The prediction is the mean."""
+    return Model(losses.poisson, penalty, intercept, inverse_link=jnp.exp)
+
+
+def huber(delta: float, penalty: Penalty = _RIDGE, intercept: bool = True) -> Model:
+    """Least squares in which an error beyond `delta`, in the units of y, counts only linearly."""
+    if not (isinstance(delta, Real) and 0 < float(delta) < math.inf):
+        raise InputError(f"Huber's delta is {delta!r}. Give a positive number, in the units of y.")
+    return Model(losses.Huber(float(delta)), penalty, intercept)

@@ -1,0 +1,1 @@
+"""Figures. Each function takes arrays and matplotlib axes, and returns the axes."""

@@ -1,0 +1,1 @@
+"""The pass over the rows: blocks, padding, devices and precision."""

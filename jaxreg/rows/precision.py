@@ -1,0 +1,60 @@
+"""The numerical settings of a whole job, restored when it ends."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.linalg  # noqa: F401  (loads the BLAS that the controller must find)
+from threadpoolctl import ThreadpoolController
+
+from jaxreg.errors import InputError
+
+
+@contextmanager
+def working_precision(dtype: Any = None) -> Iterator[np.dtype]:
+    """Compute in `dtype` (float64 unless told), with exact matrix products, whatever JAX's own mode is.
+
+    Convert results to NumPy before leaving: a float64 JAX array degrades outside this scope.
+    """
+    chosen = _read_dtype(dtype)
+    with jax.enable_x64(chosen == np.float64), jax.default_matmul_precision("highest"), _one_blas_thread():
+        yield chosen
+
+
+def _read_dtype(dtype: Any) -> np.dtype:
+    if dtype is None:
+        return np.dtype(np.float32 if jax.default_backend() == "tpu" else np.float64)
+    if dtype not in ("float32", "float64", np.float32, np.float64, float):
+        raise InputError(f"dtype is {dtype!r}. Give float64 or float32.")
+    return np.dtype(dtype)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+_lock = threading.Lock()
+_limit = ExitStack()
+_jobs = 0
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """Idle BLAS threads spin, and take the cores from XLA's. The limit is per process, so jobs share it."""
+    global _jobs
+    with _lock:
+        if _jobs == 0:
+            _limit.enter_context(_blas().limit(limits=1))
+        _jobs += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _jobs -= 1
+            if _jobs == 0:
+                _limit.close()
