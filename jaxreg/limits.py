@@ -6,7 +6,7 @@ from jaxreg.errors import InputError
 
 
 def require_memory(needed: float, job: str, remedy: str = "Use fewer rows or columns.") -> None:
-    """Raise unless `needed` bytes fit in this machine's memory. `job` names the work, as a sentence's subject."""
+    """Raise unless `needed` bytes fit in memory. `job` names the work, as the subject of a sentence."""
     total = psutil.virtual_memory().total
     if needed > total:
         raise InputError(f"{job} needs {_size(needed)}, and this machine has {_size(total)}. {remedy}")

@@ -87,7 +87,7 @@ class Model:
     def init(self, X: Any, y: Any) -> Params:
         """Parameters that are all zero."""
         shape = self.output_shape(y)
-        dtype = jnp.result_type(getattr(X, "dtype", float), float)
+        dtype = jnp.result_type(jax.dtypes.canonicalize_dtype(getattr(X, "dtype", float)), float)
         return Params(jnp.zeros((np.shape(X)[1], *shape), dtype), jnp.zeros(shape, dtype))
 
     def output_shape(self, y: Any) -> tuple[int, ...]:

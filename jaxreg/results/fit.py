@@ -37,7 +37,7 @@ class Fit:
             return np.array(jax.vmap(self.model.inverse_link)(z))
 
     def classify(self, X: Any, threshold: float = 0.5) -> np.ndarray:
-        """The label of each row. With two classes it is the second when its probability reaches `threshold`."""
+        """The label of each row. Of two classes, the second once its probability reaches `threshold`."""
         if self.classes is None:
             raise InputError(f"{self.model!r} has no classes. Use predict.")
         if not 0 <= threshold <= 1:
