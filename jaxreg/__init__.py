@@ -26,8 +26,16 @@ _HOMES = {
     "load": "results.fit",
     "fit": "jobs.fit",
     "sweep": "jobs.sweep",
+    "train": "jobs.train",
+    "Run": "results.run",
+    "learning_curve": "jobs.learning_curve",
+    "tune": "jobs.tune",
+    "argmin": "solvers.implicit",
+    "check_gradient": "checking",
+    "GradientReport": "checking",
+    "convert_lam": "conversion",
 }
-_MODULES = ["formulas"]
+_MODULES = ["estimators", "formulas", "plots"]
 
 __all__ = [*_HOMES, *_MODULES]
 

@@ -1,7 +1,8 @@
 """One fitted model."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -9,6 +10,13 @@ import numpy as np
 from jaxreg.errors import InputError
 from jaxreg.inputs import read_features
 from jaxreg.model import Model, Params
+
+
+class Inference(NamedTuple):
+    """Effective degrees of freedom (one for each target, where there are several), and standard errors."""
+
+    dof: Any
+    standard_errors: Params | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +35,8 @@ class Fit:
     target_names: tuple[str, ...] | None = None
     device: str = "cpu"
     dtype: str = "float64"
+    feature_sd: np.ndarray | None = None  # (n,): w times this is the weight per standard deviation
+    _infer: Callable[[], Inference] | None = field(default=None, repr=False)  # costs a pass over the rows
 
     def predict(self, X: Any) -> np.ndarray:
         """The model's prediction for each row: a value, a rate, or the probability of a class."""
