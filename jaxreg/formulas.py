@@ -1,0 +1,263 @@
+"""The hand-derived formulas, in plain NumPy. They share no code with the rest of jaxreg, which they check.
+
+With row weights s, m = Σ s_i, penalty weights p, L1 ratio r and z = X w + b:
+
+    J     = (1/m) Σ_i s_i L(z_i, y_i)  + (λ/m) Σ_j p_j [ r |w_j| + (1 − r)/2 · w_j² ]
+    ∂J/∂w = (1/m) Xᵀ (s L′)            + (λ/m) p [ r sign(w) + (1 − r) w ]
+    ∂J/∂b = (1/m) Σ_i s_i L′
+    ∂²J   = (1/m) [1 X]ᵀ diag(s L″) [1 X] + (λ/m) (1 − r) diag(0, p)
+
+Every cost, gradient and Hessian takes `(params, X, y, lam, weights=None)`, where `params` is any pair
+(w, b), and the keywords of `Options`. A Hessian is a matrix over θ = [b, w₁, …, wₙ]; with k outputs,
+each entry of θ stands for k neighbours. Everything is computed in float64.
+"""
+
+from typing import Any, NamedTuple, TypedDict, Unpack
+
+import numpy as np
+
+Array = np.ndarray
+
+
+class Pair(NamedTuple):
+    """Parameters, or the gradient with respect to them."""
+
+    w: Array
+    b: Array
+
+
+class Options(TypedDict, total=False):
+    """The p_j (default: ones), the ratio r (default: 0, which is L2), and whether z has b (default: yes)."""
+
+    penalty_weights: Any
+    ratio: float
+    intercept: bool
+
+
+class _Point:
+    """J and its derivatives at one point, given the rows' L, L′ or L″ there."""
+
+    def __init__(
+        self,
+        params: Any,
+        X: Any,
+        y: Any,
+        lam: Any,
+        weights: Any,
+        penalty_weights: Any = None,
+        ratio: float = 0.0,
+        intercept: bool = True,
+    ) -> None:
+        self.w, b, self.X, self.y = (np.asarray(part, np.float64) for part in (*params, X, y))
+        self.s = np.ones(len(self.X)) if weights is None else np.asarray(weights, np.float64)
+        if not self.s.all():  # a row of weight 0 is no row, even if its loss overflows
+            self.X, self.y, self.s = (part[self.s != 0] for part in (self.X, self.y, self.s))
+        p = np.ones(len(self.w)) if penalty_weights is None else np.asarray(penalty_weights, np.float64)
+        self.strength = _by_row(p, np.ones_like(self.w)) * np.asarray(lam, np.float64)  # λ p_j
+        self.m, self.r, self.one = self.s.sum(), ratio, float(intercept)
+        self.z = self.X @ self.w + self.one * b
+
+    def cost(self, losses: Array) -> float:
+        penalty = self.strength * (self.r * np.abs(self.w) + (1 - self.r) / 2 * self.w**2)
+        return float((_by_row(self.s, losses).sum() + penalty.sum()) / self.m)
+
+    def gradient(self, slopes: Array) -> Pair:
+        weighted = _by_row(self.s, slopes)
+        penalty = self.strength * (self.r * np.sign(self.w) + (1 - self.r) * self.w)
+        return Pair((self.X.T @ weighted + penalty) / self.m, self.one * weighted.sum(axis=0) / self.m)
+
+    def hessian(self, curvatures: Array) -> Array:
+        """`curvatures` holds one number, or one k × k matrix, for each row."""
+        k = self.w[0].size
+        design = np.column_stack([np.full(len(self.X), self.one), self.X])
+        weighted = _by_row(self.s, curvatures).reshape(-1, k, k)
+        data = np.einsum("ij,iac,il->jalc", design, weighted, design, optimize=True)
+        penalty = np.diag(np.append(np.zeros(k), (1 - self.r) * self.strength))
+        return (data.reshape(penalty.shape) + penalty) / self.m
+
+
+def _by_row(factors: Array, values: Array) -> Array:
+    return (factors * values.T).T
+
+
+def linear_cost(
+    params: Any, X: Any, y: Any, lam: Any, weights: Any = None, **options: Unpack[Options]
+) -> float:
+    """L = ½ (z − y)²."""
+    at = _Point(params, X, y, lam, weights, **options)
+    return at.cost((at.z - at.y) ** 2 / 2)
+
+
+def linear_gradient(
+    params: Any, X: Any, y: Any, lam: Any, weights: Any = None, **options: Unpack[Options]
+) -> Pair:
+    """L′ = z − y."""
+    at = _Point(params, X, y, lam, weights, **options)
+    return at.gradient(at.z - at.y)
+
+
+def linear_hessian(
+    params: Any, X: Any, y: Any, lam: Any, weights: Any = None, **options: Unpack[Options]
+) -> Array:
+    """L″ = 1 for each target."""
+    at = _Point(params, X, y, lam, weights, **options)
+    return at.hessian(np.tile(np.eye(at.w[0].size), (len(at.z), 1, 1)))
+
+
+def _sigmoid(z: Array) -> Array:
+    return np.exp(-np.logaddexp(0, -z))
+
+
+def logistic_cost(
+    params: Any, X: Any, y: Any, lam: Any, weights: Any = None, **options: Unpack[Options]
+) -> float:
+    """L = −y log f − (1 − y) log(1 − f), with f = sigmoid(z)."""
+    at = _Point(params, X, y, lam, weights, **options)
+    return at.cost(at.y * np.logaddexp(0, -at.z) + (1 - at.y) * np.logaddexp(0, at.z))
+
+
+def logistic_gradient(
+    params: Any, X: Any, y: Any, lam: Any, weights: Any = None, **options: Unpack[Options]
+) -> Pair:
+    """L′ = f − y, arranged as (1 − y) f − y (1 − f) so that it keeps its digits when f is near 1."""
+    at = _Point(params, X, y, lam, weights, **options)
+    return at.gradient((1 - at.y) * _sigmoid(at.z) - at.y * _sigmoid(-at.z))
+
+
+def logistic_hessian(
+    params: Any, X: Any, y: Any, lam: Any, weights: Any = None, **options: Unpack[Options]
+) -> Array:
+    """L″ = f (1 − f)."""
+    at = _Point(params, X, y, lam, weights, **options)
+    return at.hessian(_sigmoid(at.z) * _sigmoid(-at.z))
+
+
+def _log_softmax(z: Array) -> Array:
+    shifted = z - z.max(axis=1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+
+def _one_hot(at: _Point) -> Array:
+    return at.y[:, None] == np.arange(at.z.shape[1])
+
+
+def softmax_cost(
+    params: Any, X: Any, y: Any, lam: Any, weights: Any = None, **options: Unpack[Options]
+) -> float:
+    """L = −log f_y, with f = softmax(z) and y a class number."""
+    at = _Point(params, X, y, lam, weights, **options)
+    return at.cost(-_log_softmax(at.z) * _one_hot(at))
+
+
+def softmax_gradient(
+    params: Any, X: Any, y: Any, lam: Any, weights: Any = None, **options: Unpack[Options]
+) -> Pair:
+    """L′ = f − onehot(y)."""
+    at = _Point(params, X, y, lam, weights, **options)
+    return at.gradient(np.exp(_log_softmax(at.z)) - _one_hot(at))
+
+
+def softmax_hessian(
+    params: Any, X: Any, y: Any, lam: Any, weights: Any = None, **options: Unpack[Options]
+) -> Array:
+    """L″ = diag(f) − f fᵀ."""
+    at = _Point(params, X, y, lam, weights, **options)
+    f = np.exp(_log_softmax(at.z))
+    return at.hessian(f[:, :, None] * (np.eye(f.shape[1]) - f[:, None, :]))
+
+
+def poisson_cost(
+    params: Any, X: Any, y: Any, lam: Any, weights: Any = None, **options: Unpack[Options]
+) -> float:
+    """L = eᶻ − y z."""
+    at = _Point(params, X, y, lam, weights, **options)
+    return at.cost(np.exp(at.z) - at.y * at.z)
+
+
+def poisson_gradient(
+    params: Any, X: Any, y: Any, lam: Any, weights: Any = None, **options: Unpack[Options]
+) -> Pair:
+    """L′ = eᶻ − y."""
+    at = _Point(params, X, y, lam, weights, **options)
+    return at.gradient(np.exp(at.z) - at.y)
+
+
+def poisson_hessian(
+    params: Any, X: Any, y: Any, lam: Any, weights: Any = None, **options: Unpack[Options]
+) -> Array:
+    """L″ = eᶻ."""
+    at = _Point(params, X, y, lam, weights, **options)
+    return at.hessian(np.exp(at.z))
+
+
+def huber_cost(
+    params: Any,
+    X: Any,
+    y: Any,
+    lam: Any,
+    weights: Any = None,
+    *,
+    delta: float = 1.0,
+    **options: Unpack[Options],
+) -> float:
+    """L = ½ e² for |e| ≤ δ, and δ (|e| − δ/2) beyond, with e = z − y."""
+    at = _Point(params, X, y, lam, weights, **options)
+    size = np.abs(at.z - at.y)
+    capped = np.minimum(size, delta)
+    return at.cost(capped * (size - capped / 2))
+
+
+def huber_gradient(
+    params: Any,
+    X: Any,
+    y: Any,
+    lam: Any,
+    weights: Any = None,
+    *,
+    delta: float = 1.0,
+    **options: Unpack[Options],
+) -> Pair:
+    """L′ = e, clipped to ±δ."""
+    at = _Point(params, X, y, lam, weights, **options)
+    return at.gradient(np.clip(at.z - at.y, -delta, delta))
+
+
+def huber_hessian(
+    params: Any,
+    X: Any,
+    y: Any,
+    lam: Any,
+    weights: Any = None,
+    *,
+    delta: float = 1.0,
+    **options: Unpack[Options],
+) -> Array:
+    """L″ = 1 for |e| ≤ δ, and 0 beyond."""
+    at = _Point(params, X, y, lam, weights, **options)
+    return at.hessian(np.abs(at.z - at.y) <= delta)
+
+
+def normal_equation(X: Any, y: Any, lam: float, weights: Any = None, *, penalty_weights: Any = None) -> Pair:
+    """θ = (XᵀS X + λA)⁻¹ XᵀS y, where X gains a leading column of ones, S = diag(s) and A = diag(0, p).
+
+    This is the textbook's formula, and squares the condition number. `jaxreg.fit` does not.
+    """
+    m, n = np.shape(X)
+    design = np.column_stack([np.ones(m), np.asarray(X, np.float64)])
+    weighted = design.T * (1.0 if weights is None else np.asarray(weights, np.float64))
+    A = np.diag(np.append(0.0, np.ones(n) if penalty_weights is None else penalty_weights))
+    theta = np.linalg.solve(weighted @ design + lam * A, weighted @ np.asarray(y, np.float64))
+    return Pair(theta[1:], theta[0])
+
+
+def descent_step(gradient: Any, params: Any, X: Any, y: Any, lam: float, learning_rate: float) -> Pair:
+    """w ← w − α ∂J/∂w and b ← b − α ∂J/∂b, both at once. `gradient` is such as `linear_gradient`."""
+    (w, b), (dw, db) = params, gradient(params, X, y, lam)
+    return Pair(np.asarray(w) - learning_rate * dw, np.asarray(b) - learning_rate * db)
+
+
+def weight_decay_step(gradient: Any, params: Any, X: Any, y: Any, lam: float, learning_rate: float) -> Pair:
+    """The same step for the plain L2 penalty: shrink w by 1 − αλ/m, and descend the unpenalized cost."""
+    (w, b), (dw, db) = params, gradient(params, X, y, 0.0)
+    shrink = 1 - learning_rate * lam / len(X)
+    return Pair(shrink * np.asarray(w, np.float64) - learning_rate * dw, np.asarray(b) - learning_rate * db)
