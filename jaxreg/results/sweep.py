@@ -11,9 +11,12 @@ from jaxreg.errors import InputError
 from jaxreg.inputs import read_nonnegative
 from jaxreg.model import Model, Params
 from jaxreg.results.fit import Fit
+from jaxreg.results.printing import aligned, sample_rows
+
+MOST_PATH_ENTRIES = 5_000_000  # a longer path of several targets is drawn from a sample of its λ
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Sweep:
     """Every λ on every fold. L is the number of λ; with `per_target`, scores gain a last axis.
 
@@ -70,8 +73,105 @@ class Sweep:
             )
         return self._fit_at(index)
 
+    def table(self) -> dict[str, np.ndarray]:
+        """A row for each λ, or with `per_target` for each λ and target. The error is the worst fold's."""
+        count, targets = len(self.lams), self.mean_score[0].size
+        columns = {"lam": np.repeat(self.lams, targets)}
+        if self._per_target:
+            columns["target"] = np.tile(self._any_fit.target_names or np.arange(targets), count)
+        if self._held_out:
+            columns |= {"mean_score": self.mean_score.flatten(), "score_se": self.score_se.flatten()}
+        return columns | {
+            "train_score": self.train_score.flatten(),
+            "solver_error": np.repeat(self.solver_error.reshape(count, -1).max(axis=1), targets),
+            "converged": np.repeat(self.converged.reshape(count, -1).all(axis=1), targets),
+        }
+
+    def plot(self, axes: Any = None) -> Any:
+        """The score ± its standard error, and the weights, against λ, on a pair of axes, which it returns.
+
+        Weights are per standard deviation of their column, so that their sizes compare. With several
+        targets or classes, a feature's line is the norm of its weights.
+        """
+        from jaxreg.plots import drawing, path
+
+        axes = drawing.panels(2) if axes is None else axes
+        if np.shape(axes) != (2,):
+            raise InputError("a sweep is drawn on two axes. Give those of pyplot.subplots(1, 2), or none.")
+        marks = {}
+        if self._held_out and not self._per_target:
+            marks = {f"best λ = {self.best_lam:.3g}": self.best_lam}
+            if self.one_se_lam != self.best_lam:
+                marks[f"one-standard-error λ = {self.one_se_lam:.3g}"] = self.one_se_lam
+        if self._per_target and self._held_out:
+            path.target_scores(self.lams, self.mean_score, self.best_lam, self._any_fit.target_names, axes[0])
+            axes[0].set_ylabel(f"held-out {self.score_name}", **drawing.LITERAL)
+        else:
+            scores = map(self._over_targets, (self.mean_score, self.score_se, self.train_score))
+            path.score_curve(self.lams, *scores, score_name=self.score_name, marks=marks, ax=axes[0])
+
+        lams, w, several = self._weights_to_draw()
+        path.coefficient_paths(lams, w * self.feature_sd, self.feature_names, marks=marks, ax=axes[1])
+        axes[1].set_ylabel(f"{'norm of the weights' if several else 'weight'} per standard deviation")
+        return axes
+
+    def __repr__(self) -> str:
+        count, folds = self.scores.shape[:2]
+        held_out = {0: "no held-out rows", 1: "1 held-out set"}.get(folds, f"{folds:,} folds")
+        lines = [f"Sweep of {self.model!r}: {count} λ, {len(self.feature_sd):,} features, {held_out}"]
+        columns: dict[str, Any] = {"λ": self.lams}
+        notes = np.full(count, "", dtype=object)
+        if self._held_out:
+            columns[f"held-out {self.score_name}"] = self._over_targets(self.mean_score)
+        if self._held_out and self._per_target:
+            low, middle, high = np.quantile(self.best_lam, [0, 0.5, 1], method="nearest")
+            lines.append(f"  best λ of {len(self.best_lam):,} targets: {low:.4g} to {high:.4g}")
+            lines[-1] += f", median {middle:.4g}; the scores below are means over the targets"
+        elif self._held_out:
+            columns["standard error"] = self.score_se
+            lines.append(f"  best λ {self.best_lam:.4g}; one-standard-error λ {self.one_se_lam:.4g}")
+            notes[self.lams == self.one_se_lam] = "one s.e."
+            notes[self.lams == self.best_lam] = "best"
+        columns |= {f"training {self.score_name}": self._over_targets(self.train_score), "": notes}
+        lines += aligned(columns, sorted({*sample_rows(count), *np.flatnonzero(notes != "").tolist()}))
+        worst, failed = self.solver_error[self.converged].max(initial=0), np.count_nonzero(~self.converged)
+        lines.append(f"  worst solver error {worst:.1e} ({self.dtype}, {self.device})")
+        if failed:
+            lines[-1] += f", apart from {failed} of {self.converged.size} fits that did not converge"
+        return "\n".join(lines)
+
+    @property
+    def _held_out(self) -> bool:
+        return self.scores.shape[1] > 0
+
+    @property
+    def _per_target(self) -> bool:
+        return self.mean_score.ndim > 1
+
+    @property
+    def _solved(self) -> np.ndarray:
+        """The positions in `lams` that have an answer on all rows."""
+        return np.flatnonzero(self.converged[:, -1].reshape(len(self.lams), -1).all(axis=1))
+
+    @property
+    def _any_fit(self) -> Fit:
+        return self._fit_at(np.asarray(self._solved[0]))
+
+    def _over_targets(self, score: np.ndarray) -> np.ndarray:
+        return score.reshape(len(self.lams), -1).mean(axis=1)
+
+    def _weights_to_draw(self) -> tuple[np.ndarray, np.ndarray, bool]:
+        """Some λ, a number for each feature at each of them, and whether that number is a norm."""
+        solved, one = self._solved, self._any_fit.params.w
+        if one.ndim == 1:
+            return self.lams[solved], self.params.w[solved], False
+        if one.size * len(self.lams) <= MOST_PATH_ENTRIES:
+            return self.lams[solved], np.linalg.norm(self.params.w[solved], axis=-1), True
+        lams = np.sort(self.lams[solved])[sample_rows(len(solved))]
+        return lams, np.array([np.linalg.norm(self.at(lam).params.w, axis=-1) for lam in lams]), True
+
     def _largest_within(self, margin: np.ndarray) -> Any:
-        if self.scores.shape[1] == 0:
+        if not self._held_out:
             raise InputError("this sweep has no held-out scores. Give cv or validation, or use .at(lam).")
         shape = self.mean_score.shape[1:]
         loss = (-self.mean_score if self.maximize else self.mean_score).reshape(len(self.lams), -1)
