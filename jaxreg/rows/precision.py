@@ -20,14 +20,21 @@ def working_precision(dtype: Any = None) -> Iterator[np.dtype]:
 
     Convert results to NumPy before leaving: a float64 JAX array degrades outside this scope.
     """
-    chosen = _read_dtype(dtype)
-    with jax.enable_x64(chosen == np.float64), jax.default_matmul_precision("highest"), _one_blas_thread():
+    chosen = read_dtype(dtype, jax.default_backend())
+    with exact_arithmetic(chosen), _one_blas_thread():
         yield chosen
 
 
-def _read_dtype(dtype: Any) -> np.dtype:
+@contextmanager
+def exact_arithmetic(dtype: np.dtype) -> Iterator[None]:
+    """Without this, products run in TF32 on recent GPUs and in bfloat16 on TPUs."""
+    with jax.enable_x64(dtype == np.float64), jax.default_matmul_precision("highest"):
+        yield
+
+
+def read_dtype(dtype: Any, platform: str) -> np.dtype:
     if dtype is None:
-        return np.dtype(np.float32 if jax.default_backend() == "tpu" else np.float64)
+        return np.dtype(np.float32 if platform == "tpu" else np.float64)
     if dtype not in ("float32", "float64", np.float32, np.float64, float):
         raise InputError(f"dtype is {dtype!r}. Give float64 or float32.")
     return np.dtype(dtype)

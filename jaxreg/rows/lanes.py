@@ -1,0 +1,57 @@
+"""Run independent pieces of one job side by side on the host's cores."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jaxreg.rows.placement import Placement
+
+T = TypeVar("T")
+MOST_LANES = 8  # each lane holds its own matrices, and Python's lock limits the gain beyond this
+LANES = min(
+    MOST_LANES, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+)
+WORTH_A_THREAD = 3e6  # arithmetic operations in one piece
+
+_lane = threading.local()
+
+
+def in_lanes(f: Callable[[Any], T], items: Iterable[Any], placement: Placement, work: float) -> Iterator[T]:
+    """f of each item, in order. `work` is a rough count of the operations in one call.
+
+    Only the outermost use takes threads, and only a few results wait at a time.
+    """
+    items = list(items)
+    if len(items) < 2 or work < WORTH_A_THREAD or getattr(_lane, "busy", False):
+        yield from map(f, items)
+        return
+    errors: Any = np.geterr()
+
+    def run(item: Any) -> T:
+        _lane.busy = True
+        with placement.scope(), np.errstate(**errors):
+            return f(item)
+
+    waiting: deque[Future[T]] = deque()
+    try:
+        for item in items:
+            waiting.append(_pool(os.getpid()).submit(run, item))
+            if len(waiting) > 2 * LANES:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        for future in waiting:
+            future.cancel()
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One pool for each process: a forked child inherits no threads."""
+    return ThreadPoolExecutor(LANES, thread_name_prefix="jaxreg")
