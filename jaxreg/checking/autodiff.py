@@ -1,0 +1,86 @@
+"""J and `jax.grad` of it, at many points at once."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.checking.layout import Layout
+from jaxreg.checking.problem import Problem
+from jaxreg.errors import InputError
+from jaxreg.model import Model
+
+BATCH = 10  # points in a call: one shape to compile, and one pass over a model's X serves them all
+SMALL = 200_000  # under this much work, unwanted gradients cost less than compiling a program without them
+
+
+class Autodiff:
+    """Evaluates a problem at the rows of `points`, each with its own λ. It uses JAX's current precision."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._small = problem.work < SMALL
+        self._data = jax.device_put(jax.tree.map(_widened, (problem.X, problem.y, problem.weights)))
+        self._run: Callable[..., Any]
+        if type(problem.function) is Model:
+            self._run = partial(_run_model, problem.function, problem.layout)
+        else:  # compiled afresh, since a rule that the function calls may have been mended since last time
+            self._run = jax.jit(
+                partial(_run, jax.lax.map, problem.function, problem.layout), static_argnums=0
+            )
+        self._problem = problem
+
+    def __call__(self, points: np.ndarray, lams: Any) -> tuple[np.ndarray, np.ndarray]:
+        """J and its gradient."""
+        costs, gradients = self._in_batches(True, points, lams)
+        return costs, gradients
+
+    def costs(self, points: np.ndarray, lams: Any) -> np.ndarray:
+        return self._in_batches(self._small, points, lams)[0]
+
+    def _in_batches(self, differentiate: bool, points: np.ndarray, lams: Any) -> list[np.ndarray]:
+        lams = np.broadcast_to(np.asarray(lams, np.float64), len(points))
+        padded = np.minimum(np.arange(-(-len(points) // BATCH) * BATCH), len(points) - 1)
+        parts = [self._batch(differentiate, points[rows], lams[rows]) for rows in padded.reshape(-1, BATCH)]
+        return [np.concatenate(part, dtype=np.float64)[: len(points)] for part in zip(*parts, strict=True)]
+
+    def _batch(self, differentiate: bool, points: np.ndarray, lams: np.ndarray) -> tuple[Any, ...]:
+        try:
+            try:
+                return self._run(differentiate, points, lams, *self._data)
+            except jax.errors.ConcretizationTypeError:  # jax.grad allows Python's `if`, and jit does not
+                self._run = partial(_run, _loop, self._problem.function, self._problem.layout)
+                return self._run(differentiate, points, lams, *self._data)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"the model cannot be differentiated: {type(error).__name__}: {str(error).partition(chr(10))[0]} "
+                "Write it with jax.numpy, to return one number: loss(z, y), or J(params, X, y, lam)."
+            ) from error
+
+
+def _run(
+    mapper: Any, function: Any, layout: Layout, differentiate: bool, points: Any, lams: Any, *data: Any
+) -> tuple[Any, ...]:
+    X, y, weights = data
+
+    def cost(point: Any, lam: Any) -> Any:
+        return function(layout.unpack(point), X, y, lam, *(() if weights is None else (weights,)))
+
+    one = jax.value_and_grad(cost) if differentiate else lambda point, lam: (cost(point, lam),)
+    return mapper(lambda pair: one(*pair), (points, lams))
+
+
+_run_model = jax.jit(partial(_run, lambda one, pairs: jax.vmap(one)(pairs)), static_argnums=(1, 2))
+
+
+def _loop(one: Any, pairs: tuple[Any, Any]) -> tuple[Any, ...]:
+    results = [one((jnp.asarray(point), lam)) for point, lam in zip(*pairs, strict=True)]
+    return tuple(np.stack(part) for part in zip(*results, strict=True))
+
+
+def _widened(array: np.ndarray) -> np.ndarray:
+    return array.astype(np.float64, copy=False) if array.dtype.kind == "f" else array

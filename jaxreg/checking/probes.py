@@ -1,0 +1,142 @@
+"""Where to look: parameters and values of λ at which no term of the gradient can hide behind another."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxreg.checking.autodiff import BATCH, Autodiff
+from jaxreg.checking.problem import Problem
+from jaxreg.errors import InputError
+from jaxreg.losses import Huber
+
+RANDOM_POINTS = 3
+MILD = 3.0  # the largest |x·w| at a random point, in the loss's own unit
+FAR = 1e3  # times a random point: far enough to overflow a careless exp
+LARGEST_RATE = 30.0  # a Poisson z whose exponential float32 still holds with room to spare
+ROUNDS_TO_ONE = 50.0  # a |z| beyond which a sigmoid is exactly 0 or 1, and not merely short of digits
+LARGE = 5_000_000  # from this much work on, the time goes into the candidate, so it is called less often
+
+
+@dataclass(frozen=True)
+class Probes:
+    """Every point (p, entries) is tried at every λ. `lams` ascends, and its first has no penalty to speak of.
+
+    `unit` is a change in each entry that moves J moderately. `cost` and `gradient` are autodiff's.
+    """
+
+    points: np.ndarray
+    labels: np.ndarray
+    lams: np.ndarray
+    unit: np.ndarray
+    cost: np.ndarray
+    gradient: np.ndarray
+
+    @property
+    def saturated(self) -> np.ndarray:
+        return np.char.startswith(self.labels, "saturated")
+
+    @property
+    def random(self) -> np.ndarray:
+        return self.labels == "random"
+
+
+def choose_probes(problem: Problem, autodiff: Autodiff, rng: np.random.Generator) -> Probes:
+    """Zero, random and saturated points and the caller's own, at λ = 0, the given λ and balancing ones."""
+    draws = away_from_zero(rng, (RANDOM_POINTS - (problem.work >= LARGE), problem.layout.size))
+    if problem.model is None:
+        labelled, unit = _around_given(problem, autodiff, draws)
+    else:
+        labelled, unit = _from_the_data(problem, draws, rng)
+    labels = np.array([label for label, _ in labelled])
+    points = problem.rounded([point for _, point in labelled])
+    lams = _choose_lams(problem, autodiff, points[labels == "random"][0])
+    cost, gradient = autodiff(np.repeat(points, len(lams), axis=0), np.tile(lams, len(points)))
+    shape = len(points), len(lams)
+    probes = Probes(points, labels, lams, unit, cost.reshape(shape), gradient.reshape(*shape, -1))
+    if not np.isfinite(probes.cost).any():
+        raise InputError("J is NaN or infinite at every point tried. Give params= at which it is finite.")
+    return probes
+
+
+def away_from_zero(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Random numbers of either sign, none so small that its entry goes untested."""
+    return rng.choice([-1, 1], shape) * rng.uniform(0.5, 1.5, shape)
+
+
+def _from_the_data(
+    problem: Problem, draws: np.ndarray, rng: np.random.Generator
+) -> tuple[list[tuple[str, np.ndarray]], np.ndarray]:
+    """Size each weight by its column, so that z is moderate whatever the units."""
+    model, X, y = problem.model, problem.X, problem.y
+    assert model is not None
+    z_unit = 1.0
+    if model.name in ("linear", "huber"):
+        z_unit = np.sqrt(np.average(np.square(y, dtype=np.float64), axis=0, weights=problem.weights))
+        z_unit = np.where(z_unit > 0, z_unit, 1)
+    unit = np.ones_like(problem.as_matrix(draws[0])) * z_unit / problem.column_sizes
+    unit[:-1] /= np.sqrt(X.shape[1])
+    unit[-1] *= model.intercept / 2
+
+    def predictor(point: np.ndarray) -> np.ndarray:
+        return X @ point[:-1].astype(X.dtype) + point[-1]
+
+    random = problem.as_matrix(draws) * unit
+    for point in random:
+        point[:-1] /= max(1, np.max(np.abs(predictor(point) - point[-1]) / z_unit) / MILD)
+    steep, far = (np.abs(predictor(point)) / z_unit for point in random[:2])
+    half_the_digits = -np.log(np.finfo(problem.dtype).eps) / 2  # the z at which 1 − sigmoid(z) keeps half
+    reach = np.clip(ROUNDS_TO_ONE / far.min(), FAR, 10 * FAR)
+    if model.name == "poisson":
+        reach = LARGEST_RATE / (far.max() or 1)
+    saturated = [random[0] * half_the_digits / (steep.max() or 1), random[1] * reach]
+
+    if model.intercept and model.name == "poisson":  # or large counts would drown eᶻ
+        random[0, -1] += np.log1p(np.average(y, weights=problem.weights))
+    if model.intercept and isinstance(model.loss, Huber):  # or a small δ would leave no row within it
+        row = rng.choice(np.arange(len(y)) if problem.weights is None else np.flatnonzero(problem.weights))
+        random[0, -1] += y[row] + min(model.loss.delta, z_unit) / 2 - predictor(random[0])[row]
+
+    labelled = [("zero", 0 * unit), *(("random", point) for point in random)]
+    labelled += [("saturated", point) for point in saturated]
+    if problem.given is not None:
+        given = problem.as_matrix(problem.given)
+        extreme = np.max(np.abs(predictor(given)) / z_unit) > half_the_digits
+        labelled.append(("saturated given" if extreme else "given", given))
+    return [(label, point.ravel()) for label, point in labelled], unit.ravel()
+
+
+def _around_given(
+    problem: Problem, autodiff: Autodiff, draws: np.ndarray
+) -> tuple[list[tuple[str, np.ndarray]], np.ndarray]:
+    """Nothing is known of a plain function, so move each leaf by its own size, or less if J objects."""
+    given = problem.given
+    assert given is not None
+    unit = np.sqrt(problem.layout.by_leaf(np.mean, given**2))
+    unit[unit == 0] = unit.max() or 1
+    shares = np.append(0.5 * 8.0 ** -np.arange(BATCH - 1), 0)
+    costs = [autodiff.costs(given + np.outer(shares, draw * unit), problem.lam) for draw in draws]
+    moderate = np.all([np.abs(cost - cost[-1]) <= 2 * abs(cost[-1]) + 1 for cost in costs], axis=0)
+    unit *= shares[np.argmax(moderate[:-1])]
+    random = given + draws * unit
+    labelled = [("zero", 0 * given), *(("random", point) for point in random)]
+    return [*labelled, ("saturated", 10 * random[0]), ("given", given)], unit
+
+
+def _choose_lams(problem: Problem, autodiff: Autodiff, point: np.ndarray) -> np.ndarray:
+    """Add a λ at which the penalty matches the data term in a typical entry, and one for the worst entry."""
+    trial = problem.lam or 1.0
+    costs, (data, total) = autodiff(np.array([point, point]), [0, trial])
+    if problem.model is None:
+        slope = problem.layout.by_leaf(np.max, np.abs(total - data)) / trial
+    else:  # b counts as if it were penalized, since in the candidate it may be
+        penalty, size = problem.model.penalty, problem.as_matrix(np.abs(point))
+        p = np.append(penalty.per_feature(len(size) - 1), 1)[:, None]
+        slope = (p * (penalty.ratio + (1 - penalty.ratio) * size)).ravel() / problem.m
+    balances = problem.pooled(data) / slope
+    balances = balances[np.isfinite(balances) & (balances > 0)]
+    if not len(balances):
+        balances = np.array([3 * trial])
+    high = min(balances.max(), float(np.finfo(problem.dtype).max) ** 0.75)  # leaves room for λ·w
+    extra = [high] if problem.work >= LARGE else [high, min(np.median(balances), high / 8)]
+    least = 0.0 if np.isfinite(costs[0]) else min(trial, *extra) / 1024
+    return np.unique(problem.rounded([least, problem.lam, *(float(f"{lam:.2g}") for lam in extra)]))

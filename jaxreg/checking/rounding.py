@@ -1,0 +1,95 @@
+"""How far two right answers may lie apart: by rounding, and at a kink."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxreg.checking.autodiff import Autodiff
+from jaxreg.checking.probes import Probes, away_from_zero
+from jaxreg.checking.problem import Problem
+
+DOUBT = 16  # a difference within one tolerance passes, one beyond this many fails, and between is neither
+KINK = 1e3  # a jump in the gradient of this many tolerances, over a few units in the last place, is a kink
+SAMPLES = np.array([-1, -0.74, -0.43, -0.19, 0.13, 0.47, 0.69, 0.97])  # uneven, so as not to follow a grid
+DEGREE = 3  # of the curve that stands for a function's smooth part
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """What rounding can do to autodiff's answers, (p, λ, entries). It is infinite where they are of no use.
+
+    `relative` is the allowance for a term of size 1. `kinked` marks the points at which J has no gradient.
+    """
+
+    gradient: np.ndarray
+    cost: np.ndarray
+    relative: float
+    kinked: np.ndarray
+
+
+def allow_rounding(
+    problem: Problem, probes: Probes, autodiff: Autodiff, eps: float, rng: np.random.Generator
+) -> Allowance:
+    """eps times the size of what is summed, plus the effect of moving the point in its last places."""
+    relative = eps * (16 + 2 * np.sqrt(problem.rows))  # the errors of a plain sum add like a random walk
+    data = probes.gradient[:, :1]
+    size = problem.pooled(data)
+    size = np.maximum(size, size[probes.random].max(axis=0))
+    if problem.model is None:
+        size = size + problem.pooled(probes.gradient - data)
+    else:  # b's share covers code that penalizes every entry, and then takes b's penalty off again
+        b_penalty = np.abs(probes.points * problem.intercepts)[:, None] * probes.lams[:, None] / problem.m
+        size = size + np.abs(probes.gradient - data) + b_penalty
+
+    nudge = 4 * eps * (np.abs(probes.points) + probes.unit) * away_from_zero(rng, probes.points.shape)
+    lam = probes.lams[0 if problem.model else -1]  # a model's penalty has only the kink known below
+    _, sides = autodiff(np.concatenate([probes.points + nudge, probes.points - nudge]), lam)
+    jump = problem.pooled(np.subtract(*np.split(sides, 2)))[:, None]
+    kinked = (jump > KINK * relative * size).any(axis=(1, 2)) & (not problem.built_in)
+
+    gradient = np.maximum(relative * size + jump, np.finfo(problem.dtype).tiny)
+    gradient[kinked] = np.inf
+    gradient[~(np.isfinite(probes.gradient).all(axis=2) & np.isfinite(probes.cost))] = np.inf
+    return Allowance(gradient, relative * cost_sizes(probes)[..., None], relative, kinked)
+
+
+def cost_sizes(probes: Probes) -> np.ndarray:
+    """The size of what is summed in each J, which may itself be near 0."""
+    typical = np.abs(probes.cost[probes.random, 0])
+    moved = np.linalg.norm(np.nan_to_num(probes.gradient) * probes.points[:, None], axis=2)
+    sizes = np.abs(probes.cost) + moved + typical.max(initial=0, where=np.isfinite(typical))
+    return np.where(np.isfinite(sizes), np.maximum(sizes, np.finfo(float).tiny), np.inf)
+
+
+def subgradient_slack(problem: Problem, probes: Probes) -> np.ndarray:
+    """At w_j = 0, any slope within ±λ r p_j / m is right for the L1 term."""
+    if problem.model is None:
+        return np.zeros_like(probes.gradient)
+    penalty = problem.model.penalty
+    p = np.append(penalty.per_feature(problem.X.shape[1]), 0)[:, None]
+    at_zero = (p * problem.as_matrix(probes.points == 0)).reshape(probes.points.shape)
+    return at_zero[:, None] * probes.lams[:, None] * penalty.ratio / problem.m
+
+
+def precision_of_model(problem: Problem, probes: Probes, autodiff: Autodiff) -> float:
+    """float64's eps, or float32's if J is blind to a change that only float64 can hold."""
+    points = probes.points[probes.random]
+    if problem.built_in:
+        return float(np.finfo(problem.widest).eps)
+    costs = autodiff.costs(np.concatenate([points, points * (1 + 1e-11)]), probes.lams[0])
+    before, after = np.split(costs, 2)
+    blind = np.any(before == after) and np.ptp(before) > 0
+    return float(np.finfo(np.float32 if blind else problem.widest).eps)
+
+
+def measure_noise(stretched: Callable[[float], np.ndarray], eps: float) -> np.ndarray:
+    """The standard deviation of a function's rounding: its scatter about a cubic, as its inputs stretch.
+
+    A mistake is smooth and rounding is not. The span leaves the cubic's own error near eps.
+    """
+    values = np.array([stretched(1 + offset) for offset in SAMPLES * eps ** (1 / (DEGREE + 1))])
+    values -= values[0]
+    basis = np.linalg.qr(np.vander(SAMPLES, DEGREE + 1))[0]
+    scatter = np.linalg.norm(values - basis @ (basis.T @ values), axis=0)
+    return np.where(np.isfinite(scatter), scatter, 0) / np.sqrt(len(SAMPLES) - DEGREE - 1)
