@@ -1,0 +1,1 @@
+"""Gradient descent for many settings at once, in one compiled loop."""

@@ -1,0 +1,82 @@
+"""Read the settings of `train`, and lay out every combination of them."""
+
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxreg.errors import InputError
+from jaxreg.inputs import read_count, read_nonnegative
+from jaxreg.limits import require_memory
+from jaxreg.training.update import Rule, Setting, is_ready
+
+AXES = ("lam", "decay", "learning_rate", "seed")
+BYTES_PER_RUN = 2000  # the least that a run's state, message and records take
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Every combination of λ, decay and rate in `settings`, each of which is trained with every seed."""
+
+    settings: Setting
+    seeds: np.ndarray
+    axes: dict[str, int]  # the length of each setting that was given as a sequence
+
+    def arrange(self, values: Any, time: bool = False) -> Any:
+        """From ([time,] seeds, settings, …) to the caller's (*axes, [time,] …), as NumPy."""
+        moved = np.moveaxis(np.asarray(values), (time + 1, int(time)), (0, 1))
+        return np.array(moved.reshape((*self.axes.values(), *moved.shape[2:])))[()]
+
+    def per_run(self, values: Any) -> Any:
+        """One value for each run; a plain number or string where there is only one run."""
+        arranged = self.arrange(np.broadcast_to(values, (len(self.seeds), len(self.settings.lam))))
+        return arranged if self.axes else arranged.item()
+
+
+def read_grid(rule: Rule, lam: Any, decay: Any, learning_rate: Any, seed: Any) -> Grid:
+    """The rate is NaN where none was given."""
+    if rule.schedules:
+        rates = np.arange(len(rule.schedules), dtype=float).reshape(() if callable(learning_rate) else -1)
+    else:
+        rates = (
+            np.array(np.nan) if learning_rate is None else read_nonnegative(learning_rate, "learning_rate")
+        )
+    values = [read_nonnegative(lam, "lam"), read_nonnegative(decay, "decay"), rates, _read_seeds(seed)]
+    if values[1].any() and not rule.takes_rate:
+        raise InputError(
+            "decay shrinks w by learning_rate × decay, and this optimizer's rate is hidden. "
+            "Give a factory and a rate, such as optimizer=optax.adam, learning_rate=0.01."
+        )
+    count = float(np.prod([value.size for value in values], dtype=float))
+    require_memory(count * BYTES_PER_RUN, f"training {count:,.0f} combinations", "Give fewer settings.")
+    settings = Setting(*(column.ravel() for column in np.meshgrid(*values[:3], indexing="ij")))
+    axes = {name: len(value) for name, value in zip(AXES, values, strict=True) if value.ndim}
+    return Grid(settings, values[3].ravel(), axes)
+
+
+def read_rule(optimizer: Any, learning_rate: Any) -> Rule:
+    if is_ready(optimizer):
+        if learning_rate is not None:
+            raise InputError(
+                "the optimizer is ready-made, with a rate of its own, so learning_rate would be ignored. "
+                "Leave it out, or give the factory: optax.adam, not optax.adam(0.01)."
+            )
+        return Rule(optimizer, takes_rate=False)
+    if not callable(optimizer):
+        raise InputError(f"optimizer is {optimizer!r}. Give one from optax, such as optax.adam.")
+    if learning_rate is None:
+        first = next(iter(inspect.signature(optimizer).parameters.values()), None)
+        return Rule(optimizer, takes_rate=first is not None and first.default is not None)
+    given = tuple(learning_rate) if isinstance(learning_rate, list | tuple) else (learning_rate,)
+    return Rule(optimizer, takes_rate=True, schedules=given if all(map(callable, given)) else ())
+
+
+def _read_seeds(seed: Any) -> np.ndarray:
+    seeds = np.asarray(seed, dtype=object)
+    if seeds.ndim > 1 or seeds.size == 0:
+        raise InputError(f"seed has shape {seeds.shape}. Give a whole number, or a flat list of them.")
+    for value in seeds.flat:
+        if read_count(value, "seed", least=0) >= 2**32:  # in 32-bit mode, larger ones would share keys
+            raise InputError(f"seed is {value}. Give a whole number under 2**32.")
+    return seeds.astype(np.int64)

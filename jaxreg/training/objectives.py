@@ -1,0 +1,167 @@
+"""J and its gradient for one run: of any function, or of a `Model` through the pass over the rows."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from jaxreg.errors import InputError
+from jaxreg.inputs import Data
+from jaxreg.model import Model, Params
+from jaxreg.rows.blocks import Blocks
+from jaxreg.rows.placement import Placement
+from jaxreg.rows.rows import Rows
+
+LEAST_RUNS = 8  # a pass for fewer runs than this takes no less time: it waits for memory
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Function:
+    """`cost(params, X, y, lam)` on rows that are given to it whole, with a hand-derived `gradient` or None.
+
+    The arrays may be JAX's or NumPy's. In a minibatch, `share` is its part of the total row weight, and
+    `scale` makes J and its gradient unbiased.
+    """
+
+    cost: Any
+    gradient: Any
+    X: Any
+    y: Any
+    weights: Any  # or None
+    share: Any = 1.0
+    scale: Any = 1.0
+
+    def evaluate(self, params: Any, lam: Array) -> tuple[Array, Any]:
+        if self.gradient is None:
+            return jax.value_and_grad(self._value)(params, lam)
+        return self._value(params, lam), self.hand_gradient(params, lam)
+
+    def batch(self, rows: Any) -> "Function":
+        """The same objective on some rows. They get λ·B/m, so the batch size does not change it."""
+        part = replace(self, X=self.X[rows], y=self.y[rows], share=len(rows) / len(self.X))
+        if self.weights is None:
+            return part
+        share = self.weights[rows].sum() / self.weights.sum()
+        return replace(part, weights=self.weights[rows], share=share, scale=share / part.share)
+
+    def hand_gradient(self, params: Any, lam: Any) -> Any:
+        wanted, structure = jax.tree.flatten(params)
+        result = self._call(self.gradient, params, lam)
+        given = jax.tree.leaves(result)
+        if [np.shape(leaf) for leaf in given] != [leaf.shape for leaf in wanted]:
+            raise InputError(
+                f"gradient returned arrays of shapes {[np.shape(leaf) for leaf in given[:8]]}, and the "
+                f"parameters have {[leaf.shape for leaf in wanted[:8]]}. Return one for each, such as (dw, db)."
+            )
+        # Adding an array makes an array of the same kind, JAX's or NumPy's, out of a plain number.
+        leaves = [(self.scale * g + 0 * p).astype(p.dtype) for g, p in zip(given, wanted, strict=True)]
+        gradient = structure.unflatten(leaves)
+        if isinstance(self.cost, Model) and not self.cost.intercept:
+            return Params(gradient.w, 0 * params.b)
+        return gradient
+
+    def _value(self, params: Any, lam: Array) -> Array:
+        value = self._call(self.cost, params, lam)
+        if not isinstance(value, Array | float) or jnp.shape(value) != ():
+            found = f"shape {value.shape}" if isinstance(value, Array) else f"a {type(value).__name__}"
+            raise InputError(f"the function returned {found}. Return the cost J, as one number.")
+        return jnp.asarray(self.scale * value, lam.dtype)
+
+    def _call(self, function: Any, params: Any, lam: Any) -> Any:
+        weights = {} if self.weights is None else {"weights": self.weights}
+        return function(params, self.X, self.y, lam * self.share, **weights)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Blocked:
+    """A `Model` on blocks of the rows [1 X], each with its y and weight. The weights sum to m, `total`."""
+
+    model: Model
+    blocks: Blocks
+    total: Array
+
+    def evaluate(self, params: Params, lam: Array) -> tuple[Array, Params]:
+        w, b = params
+
+        def data_term(theta: Array, design: Array, y: Array, weights: Array) -> Array:
+            # With θ on the left, a batch of runs is laid out runs × rows, which is a fifth faster.
+            losses = self.model.row_losses(jnp.einsum("j...,ij->i...", theta, design), y, weights > 0)
+            if losses.shape != weights.shape:
+                raise InputError(f"the loss returned shape {losses.shape[1:]}. Return one number for a row.")
+            return jnp.sum(weights * jnp.where(weights > 0, losses, 0))
+
+        padding = jnp.zeros((self.blocks.X.shape[1] - 1 - len(w), *b.shape), w.dtype)
+        theta = jnp.concatenate([b[None], w, padding])
+        data, slope = self.blocks.sum(lambda X, columns: jax.value_and_grad(data_term)(theta, X, *columns))
+        penalty, pull = jax.value_and_grad(self.model.penalty)(w)
+        gradient = Params((slope[1 : 1 + len(w)] + lam * pull) / self.total, slope[0] / self.total)
+        return (data + lam * penalty) / self.total, gradient
+
+
+Objective = Function | Blocked
+
+
+def function_of(model: Any, gradient: Any, data: Data, placement: Placement) -> Function:
+    function = Function(
+        cost=model if isinstance(model, Model) else Partial(model),
+        gradient=None if gradient is None else Partial(gradient),
+        X=data.X,
+        y=data.y.astype(int) if isinstance(model, Model) and model.name == "softmax" else data.y,
+        weights=None if (data.weights == 1).all() else data.weights,
+    )
+    return jax.tree.map(placement.put, function)
+
+
+def objective_of(model: Any, data: Data, placement: Placement, passes: int, runs: int) -> Objective:
+    """The quickest form of J on these rows, for that many passes of that many runs."""
+    if not isinstance(model, Model):
+        return function_of(model, None, data, placement)
+    (m, n), targets = data.X.shape, data.y[0].size
+    rows = Rows(data.X, placement, model.intercept, np.zeros(n))  # not centred: descent depends on the units
+    width = rows.width + targets
+    if model.name == "linear" and m >= 2 * width and passes * max(runs, LEAST_RUNS) >= 2 * width:
+        blocks = _triangle(rows, data)
+    else:
+        blocks = rows.blocks(np.arange(m), (data.y, data.weights))
+    return Blocked(jax.tree.map(placement.put, model), blocks, placement.put(data.weights.sum()))
+
+
+def kink_of(model: Model | None, data: Data, placement: Placement) -> Array | None:
+    """The slope of the L1 term for each w, per unit λ."""
+    if model is None or not model.penalty.ratio:
+        return None
+    slopes = model.penalty.ratio * model.penalty.per_feature(data.X.shape[1]) / data.weights.sum()
+    return placement.put(slopes.reshape(-1, *[1] * len(model.output_shape(data.y))))
+
+
+def cost_at_zero(model: Model | None, data: Data, placement: Placement) -> float:
+    """The size of J at zero parameters, or where that is unknown a rounding error."""
+    if model is None:
+        return placement.eps
+    z = np.zeros((len(data.y), *model.output_shape(data.y)), placement.dtype)
+    losses = np.asarray(_row_losses(model, z, placement.put(data.y), data.weights > 0))
+    size = np.average(np.abs(losses), axis=0, weights=data.weights).sum()
+    return float(size) if 0 < size < np.inf else placement.eps
+
+
+_row_losses = jax.jit(Model.row_losses)
+
+
+def _triangle(rows: Rows, data: Data) -> Blocks:
+    """The R of a QR of √s [1 X y]. Its few rows have the same sum of squared errors at every θ."""
+
+    def factor(block: Any, index: np.ndarray) -> np.ndarray:
+        return np.linalg.qr(np.column_stack([block, data.y[index]]) * np.sqrt(data.weights[index, None]), "r")
+
+    factors = rows.each(factor, np.arange(len(data.X)))
+    R = reduce(lambda upper, lower: np.linalg.qr(np.vstack([upper, lower]), "r"), factors)
+    design, y = R[:, : rows.width], R[:, rows.width :].reshape(-1, *data.y.shape[1:])
+    arrays = (design.T[None], (y[None], np.ones((1, len(R)))), np.int32(1))
+    return Blocks(*jax.tree.map(rows.placement.put, arrays))
