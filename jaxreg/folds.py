@@ -161,7 +161,7 @@ def _check_classes(folds: Folds, data: Data) -> None:
         absent = np.bincount(labels, folds[fold][0], len(data.classes)) == 0
         if absent.any():
             raise InputError(
-                f"fold {fold} has no training row of class {listing(data.classes[absent])}: all are held out. "
+                f"fold {fold} holds out every row of class {listing(data.classes[absent])}. "
                 "Spread each class over two or more folds, or merge or drop a class that has one row."
             )
 

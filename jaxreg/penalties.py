@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxreg.errors import InputError
 
@@ -21,12 +20,13 @@ class Penalty:
     ratio: float = field(metadata={"static": True})
     weights: Any = None
 
-    def __call__(self, w: Array) -> Array:
+    def __call__(self, w: Any) -> Any:
+        xp = w.__array_namespace__()
         terms = (1 - self.ratio) / 2 * w**2
         if self.ratio:
-            terms += self.ratio * w * jnp.sign(w)  # |w|, with the smallest subgradient at 0
-        per_feature = jnp.sum(terms, axis=tuple(range(1, jnp.ndim(w))))
-        return jnp.sum(per_feature * jnp.asarray(self.per_feature(len(w)), per_feature.dtype))
+            terms += self.ratio * w * xp.sign(w)  # |w|, with the smallest subgradient at 0
+        per_feature = xp.sum(terms, axis=tuple(range(1, w.ndim)))
+        return xp.sum(per_feature * xp.asarray(self.per_feature(len(w)), dtype=per_feature.dtype))
 
     def per_feature(self, n: int) -> Any:
         """The p_j, for n features."""

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import Any, TypeVar
@@ -25,10 +25,11 @@ _lane = threading.local()
 def in_lanes(f: Callable[[Any], T], items: Iterable[Any], placement: Placement, work: float) -> Iterator[T]:
     """f of each item, in order. `work` is a rough count of the operations in one call.
 
-    Only the outermost use takes threads, and only a few results wait at a time.
+    Only the outermost use takes threads, and only a few results wait at a time. A generator of items
+    goes on running in the caller's thread, beside the lanes.
     """
-    items = list(items)
-    if len(items) < 2 or work < WORTH_A_THREAD or getattr(_lane, "busy", False):
+    alone = isinstance(items, Sized) and len(items) < 2
+    if alone or work < WORTH_A_THREAD or getattr(_lane, "busy", False):
         yield from map(f, items)
         return
     errors: Any = np.geterr()

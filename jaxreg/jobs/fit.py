@@ -1,0 +1,48 @@
+"""`fit`: a sweep of one λ, with no folds."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxreg.errors import InputError
+from jaxreg.folds import read_folds
+from jaxreg.inputs import read_nonnegative
+from jaxreg.jobs import study
+from jaxreg.jobs.path import make_path
+from jaxreg.jobs.task import open_task
+from jaxreg.model import Model
+from jaxreg.results.fit import Fit
+from jaxreg.scores import Score
+
+
+def fit(
+    model: Model,
+    X: Any,
+    y: Any,
+    lam: Any = 1.0,
+    *,
+    weights: Any = None,
+    standardize: bool = False,
+    tol: float | None = None,
+    dtype: Any = None,
+    device: Any = None,
+    mesh: Any = None,
+) -> Fit:
+    """The minimizer of the model's cost J at `lam`, with its measured error.
+
+    For `linear` with several targets, `lam` may have one value for each. `standardize` penalizes each
+    weight as if its column had unit deviation; parameters are always in the caller's units. Raises
+    `ConvergenceError` where there is no minimizer, or none is found within `tol` (by default 1e-6).
+    """
+    wanted = read_nonnegative(lam, "lam")
+    with open_task(model, X, y, weights, standardize, tol, dtype, device, mesh) as task:
+        if wanted.ndim and (model.name != "linear" or wanted.shape != task.outputs):
+            raise InputError(
+                f"lam has {wanted.size} values. Give one number, or for linear one for each column of y; "
+                "to try several, use sweep."
+            )
+        lams, index = study.descending(wanted)
+        score = Score("loss", model, task.outputs, task.placement, per_target=model.name == "linear")
+        found = study.run(task, lams, study.Plan("folds", read_folds(None, task.data), score))
+        found.cells.report(lambda column: "", need_all=True)
+        return make_path(task, lams, found.points).fit(np.asarray(index))

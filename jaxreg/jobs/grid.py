@@ -1,0 +1,54 @@
+"""The automatic grid of λ, and its growth towards a best value that lies beyond it."""
+
+import numpy as np
+
+from jaxreg.jobs.task import Task
+from jaxreg.solvers.columns import penalty_scales, varying
+
+COUNT = 100
+GROWTH, MOST_GROWTHS = 24, 8  # values added at a time, and how often
+STILL = 1e-4  # a score that changes by less than this share over a decade of λ has stopped moving
+
+
+def automatic(task: Task) -> np.ndarray:
+    """From where the penalty leaves 1% of the fit, down to where it is 1e-4 of the weakest column's pull."""
+    spread, (m, n) = task.spread, task.data.X.shape
+    ridge, _ = penalty_scales(task.model, task.standardize, spread.sd)
+    size = spread.sd if task.model.intercept else np.hypot(spread.sd, spread.mean)
+    penalized = varying(task.rows, spread) & (ridge > 0)
+    pull = (
+        spread.total
+        * _curvature(task)
+        * (size[penalized] ** 2 / ridge[penalized] if penalized.any() else np.ones(1))
+    )
+    # With more columns than rows, their pull is gathered into m directions.
+    return np.geomspace(100 * pull.sum(), 1e-4 * np.sort(pull)[: max(1, n // m)].sum(), COUNT)
+
+
+def _curvature(task: Task) -> float:
+    """A typical L″ for a model that is only an intercept."""
+    y, share = task.data.y, task.data.weights / task.data.weights.sum()
+    if task.model.classifies:
+        p = np.bincount(y.astype(int), share)
+        return float(np.mean(p * (1 - p)))
+    return float(share @ y or 1) if task.model.name == "poisson" else 1.0
+
+
+def growth(task: Task, lams: np.ndarray, loss: np.ndarray) -> np.ndarray:
+    """Further λ, descending, past each end that is best while the score still moves.
+
+    `lams` descends, and `loss` is (L, targets), with 0 as its best possible value where it has one.
+    """
+    ratio = lams[0] / lams[1]
+    decade = min(len(lams) - 1, max(1, round(np.log(10) / np.log(ratio))))
+    best = np.where(np.isnan(loss), np.inf, loss).argmin(axis=0)
+    # Separable classes improve for ever, by ever less; least squares is cheap to follow to the last digit.
+    floor = (1e-14 if task.model.name == "linear" else STILL) * (np.nanmax(loss, 0) - np.nanmin(loss, 0))
+
+    def wanted(end: int, inside: int) -> bool:
+        moving = np.abs(loss[end] - loss[inside]) > STILL * np.abs(loss[end]) + floor
+        return bool((moving & (best == end)).any())
+
+    steps = ratio ** np.arange(1, GROWTH + 1)
+    above = lams[0] * steps[::-1] if wanted(0, decade) else []
+    return np.r_[above, lams[-1] / steps if wanted(len(lams) - 1, -1 - decade) else []]

@@ -1,0 +1,71 @@
+"""Score a solver's answers on some rows."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxreg.rows.rows import Rows
+from jaxreg.scores import Score
+
+CELLS = 128  # columns of z in one block
+WHOLE_ENTRIES = 2**24  # of z, for a score that needs all rows at once
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """z = rows · θ + shift, for `count` cells. `theta(index)` is (len(index), k, d)."""
+
+    rows: Rows
+    theta: Callable[[np.ndarray], np.ndarray]
+    count: int
+    shift: np.ndarray  # (k,)
+
+    def chunks(self, size: int) -> Iterator[Callable[[Any], np.ndarray]]:
+        """For a few cells at a time, the function from a block of rows to its z, (rows, cells, k)."""
+        for start in range(0, self.count, max(1, size)):
+            theta = self.theta(np.arange(start, min(self.count, start + max(1, size))))
+            lifted = self.rows.lift(theta.reshape(-1, theta.shape[-1]).T)
+            yield (
+                lambda X, lifted=lifted: (
+                    np.asarray(X @ lifted).reshape(len(X), -1, len(self.shift)) + self.shift
+                )
+            )
+
+    def at(self, index: np.ndarray, size: int) -> Iterator[np.ndarray]:
+        for predict in self.chunks(size):
+            yield self.rows.map(lambda X, _, predict=predict: predict(X), index)
+
+
+def mean_terms(score: Score, predictor: Predictor, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """(cells, targets): the weighted mean of an additive score's terms."""
+    sums = [
+        predictor.rows.sum(
+            lambda X, i, predict=predict: (np.tensordot(weights[i], score.terms(predict(X), y[i]), 1),),
+            np.flatnonzero(weights),
+        )[0]
+        for predict in predictor.chunks(CELLS // len(predictor.shift))
+    ]
+    return np.concatenate(sums) / weights.sum()
+
+
+def evaluate(
+    score: Score,
+    predictor: Predictor,
+    y: np.ndarray,
+    weights: np.ndarray,
+    everywhere: np.ndarray,
+    squares: Any = None,
+) -> np.ndarray:
+    """(cells, targets): the score on the rows of positive `weights`.
+
+    `squares` are the weighted sums of (z − y)², where the solver has them already.
+    """
+    if not score.additive:
+        index = np.flatnonzero(weights)
+        size = WHOLE_ENTRIES // (len(index) * len(predictor.shift))
+        return np.concatenate([score.whole(z, y[index], weights[index]) for z in predictor.at(index, size)])
+    known = score.of_squares and squares is not None and not np.isnan(squares).any()
+    means = squares / weights.sum() if known else mean_terms(score, predictor, y, weights)
+    return score.finish(means, lambda: score.variance(y, weights, everywhere))

@@ -1,0 +1,143 @@
+"""Collect the answers on all rows, in the caller's units, and make a `Fit` from any of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jaxreg.errors import ConvergenceError, InputError
+from jaxreg.jobs.cells import Answer, Cells
+from jaxreg.jobs.held_out import mean_terms
+from jaxreg.jobs.task import Task
+from jaxreg.model import Params
+from jaxreg.results.fit import Fit
+from jaxreg.scores import Score
+
+EAGER_ENTRIES = 2**22  # a larger path over several targets is computed only when asked for
+
+
+@dataclass(frozen=True)
+class Point:
+    """One λ on all rows. `params(targets)` has w of shape (k, n) and b of shape (k,)."""
+
+    params: Callable[[Any], Params]
+    loss: np.ndarray  # the mean loss: for each target of `linear`, and otherwise one number
+    error: float = np.inf
+
+
+def is_lazy(task: Task, count: int) -> bool:
+    several = task.model.name == "linear" and len(task.shift) > 1
+    return several and count * len(task.shift) * task.data.X.shape[1] > EAGER_ENTRIES
+
+
+def points(task: Task, answer: Answer, losses: np.ndarray | None = None) -> dict[int, Point]:
+    """An answer's points, by their position in the grid. `losses` are its mean losses, if known."""
+    if losses is None:
+        score, squares = Score("loss", task.model, task.outputs, task.placement), answer.squares
+        if squares is None or np.isnan(squares).any():
+            losses = mean_terms(score, answer.predictor, task.data.y, answer.test)
+        else:
+            losses = squares / answer.test.sum()
+        losses = losses / 2 if score.of_squares else losses
+    piece, shift = answer.piece, task.shift
+    if is_lazy(task, len(piece.at)):
+        # Without its rows, which the result must not keep alive.
+        piece = replace(piece, rows=replace(piece.rows, X=None), leave_one_out=None)
+        sources = [partial(_computed, piece, i, shift) for i in answer.index]
+    else:
+        w, b = piece.params(answer.index)
+        sources = [partial(_selected, Params(*pair)) for pair in zip(w, b + shift, strict=True)]
+    return {int(at): Point(*pair) for at, *pair in zip(answer.at, sources, losses, strict=True)}
+
+
+def _computed(piece: Any, i: int, shift: np.ndarray, targets: Any) -> Params:
+    w, b = piece.params(np.array([i]), targets)
+    return Params(w[0], b[0] + shift[targets])
+
+
+def _selected(params: Params, targets: Any) -> Params:
+    return Params(params.w[targets], params.b[targets])
+
+
+def add_offset_rounding(task: Task, cells: Cells, found: dict[int, Point]) -> None:
+    """b is returned for uncentred columns, so a column's offset costs it digits. Count those in the error."""
+    sd, centre, eps = task.spread.sd, np.abs(task.rows.centre), np.finfo(float).eps / 2
+    if eps * np.linalg.norm(centre[sd > 0] / sd[sd > 0]) < task.tol / 100:
+        return
+    for at, point in found.items():
+        w, b = point.params(slice(None))
+        size = np.hypot(np.linalg.norm(w * sd, axis=1), b + w @ (task.rows.centre + task.spread.mean))
+        unit = 1.0 if task.model.name not in ("linear", "huber") else np.std(task.data.y[task.used], axis=0)
+        cells.error[at, -1] += np.nan_to_num(eps * (np.abs(w) @ centre) / np.maximum(size, unit)).max()
+
+
+@dataclass(frozen=True)
+class Path:
+    """The points of a job, in the caller's order of λ. A λ that failed has None."""
+
+    template: Fit  # everything that the fits share
+    lams: np.ndarray
+    points: list[Point | None]
+    outputs: tuple[int, ...]
+    total: float  # the sum of the rows' weights
+    infer: Callable | None = None  # from a Fit to its inference
+
+    def params(self) -> Params:
+        sd = self.template.feature_sd
+        assert sd is not None
+        w, b = (np.full((len(self.lams), *shape, *self.outputs), np.nan) for shape in (sd.shape, ()))
+        for i, point in enumerate(self.points):
+            if point is not None:
+                found = point.params(slice(None))
+                w[i], b[i] = found.w.T.reshape(w.shape[1:]), found.b.reshape(self.outputs)
+        return Params(w, b)
+
+    def fit(self, index: np.ndarray) -> Fit:
+        """At one position in `lams`, or at one for each target."""
+        template, k = self.template, self.outputs[0] if self.outputs else 1
+        if index.ndim and (template.model.name != "linear" or index.shape != self.outputs):
+            raise InputError("lam has several values. That needs the linear model, and one for each target.")
+        sd = template.feature_sd
+        assert sd is not None
+        w, b, cost, error = np.empty((k, len(sd))), np.empty(k), 0.0, 0.0
+        for i in np.unique(index):
+            point, targets = self.points[i], np.flatnonzero(index == i) if index.ndim else slice(None)
+            if point is None:
+                raise ConvergenceError(
+                    f"the fit at lam={self.lams[i]:g} did not converge. Choose another lam."
+                )
+            w[targets], b[targets] = point.params(targets)
+            penalty = template.model.penalty((w[targets] * (sd if template.standardize else 1)).T)
+            cost += point.loss[targets].sum() + self.lams[i] * penalty / self.total
+            error = max(error, point.error)
+        params = Params(np.ascontiguousarray(w.T).reshape(-1, *self.outputs), b.reshape(self.outputs)[()])
+        lam = self.lams[index] if index.ndim else float(self.lams[index])
+        fit = replace(template, params=params, lam=lam, cost=float(cost), solver_error=float(error))
+        return fit if self.infer is None else replace(fit, _infer=partial(self.infer, fit))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the parameters, and nothing from which the rows could be had."""
+        held = [p and replace(p, params=partial(_selected, p.params(slice(None)))) for p in self.points]
+        return {**self.__dict__, "points": held, "infer": None}
+
+
+def make_path(task: Task, lams: np.ndarray, found: list[Point | None]) -> Path:
+    data = task.data
+    template = Fit(
+        model=task.model,
+        params=Params(None, None),
+        lam=np.nan,
+        cost=np.nan,
+        solver_error=np.nan,
+        rows=int(task.used.sum()),
+        standardize=task.standardize,
+        feature_names=data.feature_names,
+        classes=data.classes,
+        target_names=data.target_names,
+        device=task.placement.name,
+        dtype=task.placement.dtype.name,
+        feature_sd=task.spread.sd,
+    )
+    return Path(template, lams, found, task.outputs, float(data.weights.sum()))

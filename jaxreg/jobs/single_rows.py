@@ -1,0 +1,96 @@
+"""Leave-one-out scores: in closed form where there is one, and otherwise by refitting."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from jaxreg.errors import InputError
+from jaxreg.jobs.cells import Answer
+from jaxreg.jobs.task import Task
+from jaxreg.limits import require_memory
+from jaxreg.scores import Score
+
+MOST_REFITS = 5000
+
+
+def has_closed_form(task: Task, factors: np.ndarray) -> bool:
+    """`factors` scale λ in each fold; the closed form needs one λ for all."""
+    ridge = task.model.name == "linear" and task.model.penalty.ratio == 0
+    return ridge and not task.standardize and np.ptp(factors) == 0
+
+
+def check_refits(count: int) -> None:
+    if count > MOST_REFITS:
+        raise InputError(
+            f"cv='loo' would refit {count:,} times here, and the limit is {MOST_REFITS:,}. "
+            "Use cv='alo', its close approximation, or a number of folds."
+        )
+
+
+@dataclass
+class SingleRows:
+    """Gathers what is needed of each row's z, as predicted without that row."""
+
+    task: Task
+    score: Score
+    count: int  # of λ
+    kept: np.ndarray = field(init=False)  # (L, rows of positive weight, values); NaN until known
+
+    def __post_init__(self) -> None:
+        task, k = self.task, len(self.task.shift)
+        shape = self.count, int(task.used.sum()), k if self._pooled or self.score.per_target else 1
+        require_memory(16 * np.prod(shape, dtype=float), "keeping a score for each row and λ", "Use cv=5.")
+        self.kept, self._position = np.full(shape, np.nan), np.cumsum(task.used) - 1
+        weights = task.data.weights
+        self._variance = (
+            self.score.variance(task.data.y, weights, weights) if self.score.name == "r2" else None
+        )
+
+    @property
+    def _pooled(self) -> bool:
+        return self.score.function is None and self.score.name == "auc"
+
+    def add(self, at: np.ndarray, rows: np.ndarray, z: np.ndarray) -> None:
+        """z is (rows, len(at), k)."""
+        score, y, weights = self.score, self.task.data.y[rows], self.task.data.weights[rows]
+        if score.additive:
+            z = score.finish(score.terms(z, y), lambda: self._variance)
+        elif not self._pooled:
+            blank = np.isnan(z).any(axis=2, keepdims=True)
+            z = np.nan_to_num(z)
+            scored = [score.whole(*(a[i : i + 1] for a in (z, y, weights))) for i in range(len(rows))]
+            z = np.where(blank, np.nan, scored)
+        columns = self._position[rows]
+        if len(at) == self.count and (np.diff(at) == 1).all() and (np.diff(columns) == 1).all():
+            self.kept[:, columns[0] : columns[-1] + 1] = z.swapaxes(0, 1)
+        else:
+            self.kept[np.ix_(at, columns)] = z.swapaxes(0, 1)
+
+    def add_refit(self, answer: Answer) -> None:
+        row = np.flatnonzero(answer.test)
+        self.add(answer.at, row, next(answer.predictor.at(row, len(answer.at))))
+
+    def add_closed_form(self, answer: Answer) -> None:
+        leave_one_out, y = answer.piece.leave_one_out, self.task.data.y
+        assert leave_one_out is not None
+        step = max(1, 2**21 // (self.count * len(self.task.shift)))
+
+        def one_block(X: np.ndarray, rows: np.ndarray) -> None:
+            for part in (slice(i, i + step) for i in range(0, len(rows), step)):
+                z = leave_one_out(X[part], rows[part], answer.index)
+                z += y[rows[part]].reshape(len(z), 1, -1)
+                self.add(answer.at, rows[part], z)
+
+        list(answer.piece.rows.each(one_block, np.flatnonzero(self.task.used)))
+
+    def unknown(self, solved: np.ndarray) -> np.ndarray:
+        """The rows, by their fold number, that still lack a value at one of the `solved` λ."""
+        return np.flatnonzero(np.isnan(self.kept.sum(axis=2))[solved].any(axis=0))
+
+    def scores(self) -> tuple[np.ndarray, np.ndarray]:
+        """(L, folds, targets) and each fold's weight. One row has no AUC, so that is pooled into one fold."""
+        y, weights = (a[self.task.used] for a in (self.task.data.y, self.task.data.weights))
+        if not self._pooled:
+            return self.kept, weights
+        pooled = self.score.whole(self.kept.swapaxes(0, 1), y, weights)
+        return np.where(np.isnan(self.kept).any(axis=(1, 2))[:, None], np.nan, pooled)[:, None], np.ones(1)

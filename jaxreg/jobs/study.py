@@ -1,0 +1,162 @@
+"""One grid of λ, solved on all rows and judged on held-out ones."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jaxreg.folds import Folds
+from jaxreg.inputs import Data
+from jaxreg.jobs import path, single_rows
+from jaxreg.jobs.cells import Answer, Cells
+from jaxreg.jobs.held_out import Predictor, evaluate
+from jaxreg.jobs.task import Task
+from jaxreg.progress import progress
+from jaxreg.rows.rows import Rows
+from jaxreg.scores import Score
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How the λ are judged. `kind` is "folds", "loo", "alo" or "validation"."""
+
+    kind: str
+    folds: Folds
+    score: Score
+    per_row: bool = False  # hold λ/m fixed across folds
+    validation: Data | None = None
+
+
+@dataclass
+class Study:
+    """Arrays run along `cells.lams`, which are distinct and descend. The last column of cells is all rows."""
+
+    cells: Cells
+    points: list[path.Point | None]
+    scores: np.ndarray  # (L, folds, targets)
+    fold_weights: np.ndarray
+    train_score: np.ndarray  # (L, targets)
+
+    def summary(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean score and its standard error, each (L, targets)."""
+        folds, share = len(self.fold_weights), self.fold_weights / self.fold_weights.sum()
+        if folds == 0:
+            return np.full_like(self.train_score, np.nan), np.full_like(self.train_score, np.nan)
+        mean = np.array([share @ scores for scores in self.scores])
+        variance = np.array(
+            [share @ (scores - centre) ** 2 for scores, centre in zip(self.scores, mean, strict=True)]
+        )
+        return mean, np.sqrt(variance / (folds - 1)) if folds > 1 else np.full_like(mean, np.nan)
+
+    def joined(self, other: "Study") -> "Study":
+        order = np.argsort(-np.r_[self.cells.lams, other.cells.lams])
+
+        def join(name: str, a: Any, b: Any) -> np.ndarray:
+            return np.concatenate([getattr(a, name), getattr(b, name)])[order]
+
+        arrays = (join(name, self.cells, other.cells) for name in ("lams", "error", "settled"))
+        cells = Cells(self.cells.task, *arrays, causes=self.cells.causes | other.cells.causes)  # type: ignore[misc]
+        points = [(self.points + other.points)[i] for i in order]
+        return Study(
+            cells, points, join("scores", self, other), self.fold_weights, join("train_score", self, other)
+        )
+
+
+def descending(lams: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct λ, largest first, and where each of the given ones is among them."""
+    distinct, index = np.unique(lams, return_inverse=True)
+    return distinct[::-1], len(distinct) - 1 - index
+
+
+def run(task: Task, lams: np.ndarray, plan: Plan) -> Study:
+    data, score, folds = task.data, plan.score, plan.folds
+    targets = len(task.shift) if score.per_target else 1
+    one_row = plan.kind in ("loo", "alo")
+    if one_row:
+        fold_weights = data.weights[task.used]
+        trained = data.weights.sum() - fold_weights
+    else:
+        trained, fold_weights = (
+            np.array([[data.weights @ side for side in fold] for fold in folds]).reshape(-1, 2).T
+        )
+    factors = trained / data.weights.sum() if plan.per_row else np.ones(len(trained))
+    closed = plan.kind == "loo" and single_rows.has_closed_form(task, factors)
+    if plan.kind == "loo" and not closed:
+        single_rows.check_refits(len(folds))
+    count = 0 if closed or plan.kind == "alo" else len(folds)
+
+    cells, found = Cells.unsolved(task, lams, count + 1), {}
+    rows = single_rows.SingleRows(task, score, len(lams)) if one_row else None
+    scores, train_score = np.full((len(lams), count, targets), np.nan), np.full((len(lams), targets), np.nan)
+
+    def use(answer: Answer) -> None:
+        if answer.fold < count and rows is not None:
+            return rows.add_refit(answer)
+        scored = evaluate(score, answer.predictor, data.y, answer.test, data.weights, answer.squares)
+        if answer.fold < count:
+            scores[answer.at, answer.fold] = scored
+            return None
+        train_score[answer.at] = scored
+        is_loss = (
+            score.function is None
+            and score.name == "loss"
+            and scored.shape[1] == (len(task.shift) if score.of_squares else 1)
+        )
+        found.update(path.points(task, answer, scored if is_loss else None))
+        if closed and rows is not None and factors[0] == 1:
+            rows.add_closed_form(answer)
+        return None
+
+    everything = Folds(count + 1, lambda f: folds[f] if f < count else (task.used, task.used))
+    with progress("Fitting", len(lams) * (count + 1)) as advance:
+        cells.solve(everything, np.r_[factors[:count], 1], use, advance)
+        path.add_offset_rounding(task, cells, found)
+        if closed and rows is not None:
+            _finish_closed_form(cells, rows, folds, factors, advance)
+
+    good = cells.converged
+    points = [replace(found[i], error=cells.error[i, -1]) if good[i, -1] else None for i in range(len(lams))]
+    if rows is not None:
+        scores, fold_weights = rows.scores()
+    elif plan.validation is not None:
+        scores, fold_weights = _validate(task, score, plan.validation, points), np.ones(1)
+    scores[~good[:, :-1] if scores.shape[1] == count else ~good.all(axis=1)] = np.nan
+    train_score[~good[:, -1]] = np.nan
+    return Study(cells, points, scores, fold_weights, train_score)
+
+
+def _finish_closed_form(
+    cells: Cells, rows: single_rows.SingleRows, folds: Folds, factors: np.ndarray, advance: Callable
+) -> None:
+    """Refit without each row whose leverage is too near 1 for the closed form. Its error joins all rows'."""
+    task = cells.task
+
+    def solve(some: Folds, scale: np.ndarray, use: Callable[[Answer], None]) -> None:
+        extra = Cells.unsolved(task, cells.lams, len(some))
+        extra.solve(some, scale, use, advance)
+        cells.settled[:, 0] = cells.converged[:, 0] & extra.converged.all(axis=1)
+        cells.error[:, 0] = np.maximum(cells.error[:, 0], extra.error.max(axis=1))
+
+    if factors[0] != 1:
+        solve(Folds(1, lambda _: (task.used, task.used)), factors[:1], rows.add_closed_form)
+    unknown = rows.unknown(cells.converged[:, 0])
+    if len(unknown):
+        single_rows.check_refits(len(unknown))
+        solve(Folds(len(unknown), lambda f: folds[unknown[f]]), factors[unknown], rows.add_refit)
+
+
+def _validate(task: Task, score: Score, held: Data, points: list[path.Point | None]) -> np.ndarray:
+    solved = {i: point for i, point in enumerate(points) if point is not None}
+    scores = np.full((len(points), 1, len(task.shift) if score.per_target else 1), np.nan)
+    if solved:
+        rows, ordered = Rows.of(held.X, task.placement, task.model.intercept), list(solved.values())
+
+        def theta(index: np.ndarray) -> np.ndarray:
+            return np.array(
+                [np.c_[b + w @ rows.centre, w] for w, b in (ordered[i].params(slice(None)) for i in index)]
+            )
+
+        predictor = Predictor(rows, theta, len(solved), np.zeros_like(task.shift))
+        scores[list(solved), 0] = evaluate(score, predictor, held.y, held.weights, held.weights)
+    return scores

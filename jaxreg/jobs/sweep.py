@@ -1,0 +1,144 @@
+"""`sweep`: every λ on every fold, each one checked."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxreg.errors import InputError, warn
+from jaxreg.folds import read_folds
+from jaxreg.inputs import read_data, read_nonnegative
+from jaxreg.jobs import grid, study
+from jaxreg.jobs.path import make_path
+from jaxreg.jobs.task import Task, open_task
+from jaxreg.model import Model
+from jaxreg.results.sweep import Sweep
+from jaxreg.scores import read_score
+
+MOST_LAMS = 10_000
+
+
+def sweep(
+    model: Model,
+    X: Any,
+    y: Any,
+    lams: Any = None,
+    *,
+    cv: Any = 5,
+    groups: Any = None,
+    validation: Any = None,
+    score: Any = "loss",
+    weights: Any = None,
+    standardize: bool = False,
+    per_target: bool = False,
+    fold_lam: str = "same",
+    seed: int = 0,
+    tol: float | None = None,
+    dtype: Any = None,
+    device: Any = None,
+    mesh: Any = None,
+) -> Sweep:
+    """Fit every λ on all rows and on each fold, and score it on the held-out rows.
+
+    lams: the grid; by default 100 values from the data, extended if the best lies beyond them.
+    cv: a count (shuffled by `seed`, stratified for classes, `groups` kept together), fold numbers, a
+        scikit-learn splitter, (train, test) pairs, "loo", "alo", or None for the path alone.
+    validation: (X, y) or (X, y, weights) to score on, in place of `cv`.
+    score: "loss", "mse", "mae", "r2", "accuracy", "auc", or f(y, prediction, weights) to minimize.
+    standardize: penalize as if each column had unit deviation on the rows being trained on.
+    per_target: choose a λ for each column of y.
+    fold_lam: "same" uses one λ in every fold; "per_row" holds λ/m fixed.
+    """
+    given = None if lams is None else np.atleast_1d(read_nonnegative(lams, "lams"))
+    if given is not None and len(given) > MOST_LAMS:
+        raise InputError(
+            f"lams has {len(given):,} values, and the limit is {MOST_LAMS:,}. Use a coarser grid."
+        )
+    with open_task(model, X, y, weights, standardize, tol, dtype, device, mesh) as task:
+        plan = _read_plan(task, cv, groups, validation, score, per_target, fold_lam, seed)
+        distinct, order = study.descending(grid.automatic(task) if given is None else given)
+        found = study.run(task, distinct, plan)
+        if given is None:
+            found = _grow(task, plan, found)
+            order = np.arange(len(found.points))
+        refitted = found.cells.error.shape[1] - 1
+        found.cells.report(lambda column: f" in fold {column}" if column < refitted else "")
+        result = _wrap(task, plan, found, order)
+    if found.scores.shape[1]:
+        if np.isnan(result.mean_score).all(axis=0).any():
+            raise InputError(f"the score {plan.score.name!r} is NaN at every lam. Use another score.")
+        if given is not None:
+            _warn_at_end(result)
+    return result
+
+
+def _read_plan(
+    task: Task, cv: Any, groups: Any, validation: Any, score: Any, per_target: bool, fold_lam: str, seed: int
+) -> study.Plan:
+    if fold_lam not in ("same", "per_row"):
+        raise InputError(f"fold_lam is {fold_lam!r}. Give 'same' or 'per_row'.")
+    scorer = read_score(score, task.model, task.outputs, task.placement, bool(per_target))
+    if validation is not None:
+        if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
+            raise InputError("validation must be (X, y) or (X, y, weights).")
+        try:
+            held = read_data(task.model, *validation, like=task.data)
+        except InputError as error:
+            raise InputError(f"in the validation rows, {error}") from None
+        return study.Plan("validation", read_folds(None, task.data, groups), scorer, validation=held)
+    kind = cv if isinstance(cv, str) and cv in ("loo", "alo") else "folds"
+    folds = read_folds("loo" if kind == "alo" else cv, task.data, groups, seed)
+    return study.Plan(kind, folds, scorer, fold_lam == "per_row")
+
+
+def _grow(task: Task, plan: study.Plan, found: study.Study) -> study.Study:
+    for _ in range(grid.MOST_GROWTHS):
+        mean = found.summary()[0]
+        if np.isnan(mean).all(axis=0).any():
+            break
+        more = grid.growth(task, found.cells.lams, 1 - mean if plan.score.maximize else mean)
+        if len(more) == 0:
+            break
+        found = found.joined(study.run(task, more, plan))
+    return found
+
+
+def _wrap(task: Task, plan: study.Plan, found: study.Study, order: np.ndarray) -> Sweep:
+    cells, (mean, se) = found.cells, found.summary()
+    mean[~cells.converged.all(axis=1)] = np.nan
+    in_order = np.array_equal(order, np.arange(len(cells.lams)))
+
+    def shaped(array: np.ndarray) -> np.ndarray:
+        array = array if plan.score.per_target else array[..., 0]
+        return array if in_order else array[order]
+
+    path = make_path(task, cells.lams[order], [found.points[i] for i in order])
+    return Sweep(
+        model=task.model,
+        lams=path.lams.copy(),
+        score_name=plan.score.name,
+        maximize=plan.score.maximize,
+        scores=shaped(found.scores),
+        mean_score=shaped(mean),
+        score_se=shaped(se),
+        train_score=shaped(found.train_score),
+        solver_error=cells.error[order],
+        converged=cells.converged[order],
+        feature_names=task.data.feature_names,
+        feature_sd=task.spread.sd,
+        device=task.placement.name,
+        dtype=task.placement.dtype.name,
+        _fit_at=path.fit,
+        _path=path.params,
+    )
+
+
+def _warn_at_end(result: Sweep) -> None:
+    lams, best = result.lams, np.atleast_1d(result.best_lam)
+    for end, side in ((lams.max(), "larger"), (lams.min(), "smaller")):
+        count = int(np.sum(best == end))
+        if count and end > 0 and lams.min() < lams.max():
+            which = f" for {count} of {len(best)} targets" * (len(best) > 1)
+            warn(
+                f"the best lam{which}, {end:g}, is at the end of the grid, so a {side} one may be better. "
+                "Extend the grid, or leave it out for an automatic one."
+            )

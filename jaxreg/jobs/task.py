@@ -1,0 +1,109 @@
+"""The checked arguments that `fit` and `sweep` share, and the problems that they make for the solvers."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxreg.errors import InputError
+from jaxreg.inputs import Data, read_data
+from jaxreg.limits import require_memory
+from jaxreg.model import Model
+from jaxreg.rows.placement import Placement, placed
+from jaxreg.rows.rows import Rows
+from jaxreg.solvers.columns import measure
+from jaxreg.solvers.problem import Moments, Problem
+
+TOLERANCES = {"float64": 1e-6, "float32": 1e-3}
+SMALLEST = 1e-100  # the squares of a column that is all smaller come close to underflow
+
+
+@dataclass
+class Task:
+    model: Model
+    data: Data
+    placement: Placement
+    outputs: tuple[int, ...]
+    standardize: bool
+    tol: float
+
+    @cached_property
+    def used(self) -> np.ndarray:
+        return self.data.weights > 0
+
+    @cached_property
+    def rows(self) -> Rows:
+        return Rows.of(self.data.X, self.placement, self.model.intercept, np.flatnonzero(self.used))
+
+    @cached_property
+    def spread(self) -> Moments:
+        return measure(self.rows, self.data.weights, self.used[None])[0]
+
+    @cached_property
+    def shift(self) -> np.ndarray:
+        """A typical y, where the loss depends only on z − y: taking it out keeps y's last digits."""
+        y = self.data.y
+        if self.model.name in ("linear", "huber") and self.model.intercept:
+            return Rows.of(y.reshape(len(y), -1), self.placement, True, np.flatnonzero(self.used)).centre
+        return np.zeros(self.outputs[0] if self.outputs else 1)
+
+    @cached_property
+    def _shifted(self) -> np.ndarray:
+        return self.data.y - self.shift if self.shift.any() else self.data.y
+
+    def problem(self, train: np.ndarray, test: np.ndarray, lams: np.ndarray, advance: Callable) -> Problem:
+        y, weights = self._shifted, self.data.weights
+        settings = self.outputs, self.standardize, self.tol, advance
+        return Problem(self.model, self.rows, y, self.shift, weights, train, test, lams, *settings)
+
+
+@contextmanager
+def open_task(
+    model: Any, X: Any, y: Any, weights: Any, standardize: Any, tol: Any, dtype: Any, device: Any, mesh: Any
+) -> Iterator[Task]:
+    """Check the arguments, and hold the job's numerical settings until the block ends."""
+    if not isinstance(model, Model):
+        remedy = "Give a model such as jaxreg.linear() or jaxreg.Model(loss)"
+        raise InputError(
+            f"model is {model!r:.80}. {remedy}; for any other function of parameters, use train."
+        )
+    if standardize not in (True, False):
+        raise InputError(f"standardize is {standardize!r}. Give True or False.")
+    if tol is not None and not (isinstance(tol, Real) and 0 < float(tol) < 1):
+        raise InputError(f"tol is {tol!r}. Give a relative error between 0 and 1, such as 1e-6.")
+    # The solvers test for overflow and for 0/0 where they matter.
+    with placed(X, device, dtype, mesh) as placement, np.errstate(all="ignore"):
+        data = read_data(model, X, y, weights)
+        outputs = model.output_shape(data.y)
+        _check_size(data)
+        if model.name == "custom":
+            _check_loss(model, outputs, data.y, placement)
+        tol = TOLERANCES[placement.dtype.name] if tol is None else float(tol)
+        yield Task(model, data, placement, outputs, bool(standardize), tol)
+
+
+def _check_size(data: Data) -> None:
+    m, n = data.X.shape
+    require_memory(8 * 10 * min(m, n) ** 2, f"the curvature of {m:,} rows by {n:,} columns")
+    sample = np.abs(np.asarray(data.X[:: max(1, m // 8)])).max(axis=0)
+    for j in np.flatnonzero((sample > 0) & (sample < SMALLEST)):
+        if np.abs(data.X[:, j]).max() < SMALLEST:
+            raise InputError(f"every value of {data.column(j)} is under {SMALLEST:g}. Rescale it.")
+
+
+def _check_loss(model: Model, outputs: tuple[int, ...], y: np.ndarray, placement: Placement) -> None:
+    z, target = (jax.ShapeDtypeStruct(shape, placement.dtype) for shape in (outputs, y.shape[1:]))
+    try:
+        value = jax.eval_shape(model.loss, z, target)
+    except Exception as error:
+        raise InputError(
+            f"the loss failed on one row, with z of shape {outputs} and y of shape {y.shape[1:]}, both floats: "
+            f"{str(error).splitlines()[0] if str(error) else repr(error)} Write it with jax.numpy, and with jnp.where for a branch."
+        ) from error
+    if getattr(value, "shape", None) != () or value.dtype.kind != "f":
+        raise InputError(f"the loss returns {value} for one row. It must return one float: sum over outputs.")

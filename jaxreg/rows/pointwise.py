@@ -1,0 +1,30 @@
+"""Apply a JAX function of one row to any number of rows, with few compiled programs."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxreg.rows.placement import Placement
+
+SMALL, LARGE = 2**12, 2**16  # entries of z in one call
+
+
+def per_row(f: Callable, placement: Placement, z: np.ndarray, *others: np.ndarray) -> np.ndarray:
+    """f(z[i], *others[i]) for each i, in float64. `f` must compare equal from call to call."""
+    size = max(1, (LARGE if z.size > 16 * SMALL else SMALL) // z[0].size)
+
+    def padded(array: np.ndarray) -> np.ndarray:
+        out = np.empty((size, *array.shape[1:]), placement.dtype)
+        out[: len(array)], out[len(array) :] = array, array[0]
+        return out
+
+    parts = [_mapped(f, *(padded(a[i : i + size]) for a in (z, *others))) for i in range(0, len(z), size)]
+    return np.concatenate([np.asarray(part) for part in parts], dtype=np.float64)[: len(z)]
+
+
+@partial(jax.jit, static_argnums=0)
+def _mapped(f: Callable, *arrays: Any) -> jax.Array:
+    return jax.vmap(f)(*arrays)

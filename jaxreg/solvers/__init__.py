@@ -1,0 +1,1 @@
+"""The numerics. `routes.solve` chooses among them."""

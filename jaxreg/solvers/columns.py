@@ -1,0 +1,109 @@
+"""What one fold's training rows say about each column: its spread, its penalty, and whether it varies."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jaxreg.model import Model
+from jaxreg.rows.rows import Rows
+from jaxreg.solvers.accuracy import sketch
+from jaxreg.solvers.problem import Moments, Problem
+
+RESOLUTION = 1e-14  # of a column's uncentred size: smaller variation is rounding, not data
+CANCELLED = 1e-6  # a variance this far under the mean square has lost too many digits
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Each array has one entry for each column of the solver's rows, the intercept first."""
+
+    spread: Moments
+    total: float
+    rms: np.ndarray
+    live: np.ndarray  # False where the answer is 0 whatever y is: a constant column, or no intercept
+    ridge: np.ndarray  # the penalty is Σ ridge θ²/2 + lasso |θ|
+    lasso: np.ndarray
+    gauge: np.ndarray  # (1 + probes, d): θ -> the intercept for centred columns, then a sketch of sd·w
+    noise: np.ndarray  # the rounding error in one entry
+    unit: np.ndarray  # (k,): the target's scale
+
+    def scaled(self, scale: np.ndarray) -> "Columns":
+        """For the rows with each feature divided by `scale`."""
+        s = np.r_[1.0, scale]
+        changed = {"rms": self.rms / s, "ridge": self.ridge / s**2, "lasso": self.lasso / s}
+        return replace(self, gauge=self.gauge / s, noise=self.noise / s, **changed)  # type: ignore[arg-type]
+
+
+def measure(rows: Rows, weights: np.ndarray, train: np.ndarray) -> list[Moments]:
+    """The moments on each fold's training rows, in one pass."""
+    sums = rows.sums(lambda X, index, count: _powers(X, rows.lift(weights[index] * count)), train)
+    return [moments(rows, weights * count, *pair) for count, pair in zip(train, sums, strict=True)]
+
+
+def moments(rows: Rows, weights: np.ndarray, first: np.ndarray, second: np.ndarray) -> Moments:
+    """From Σ s x and Σ s x² over the rows' columns. Where those cancel, the rows are read again."""
+    total = float(weights.sum())
+    mean, square = first[1:] / total, second[1:] / total
+    variance = square - mean**2
+    if (variance < max(CANCELLED, 1e4 * rows.placement.eps) * square).any():
+        centre = np.asarray(rows.X[int(weights.argmax())], np.float64)
+        near = replace(rows, centre=centre)
+        first, second = near.sum(lambda X, i: _powers(X, rows.lift(weights[i])), np.flatnonzero(weights))
+        variance = second[1:] / total - (first[1:] / total) ** 2
+    sd = np.sqrt(np.maximum(variance, 0))
+    return Moments(total, mean, np.where(sd > RESOLUTION * np.abs(mean + rows.centre), sd, 0))
+
+
+def _powers(X: Any, weights: Any) -> tuple:
+    first = weights @ X
+    X *= X
+    return first, weights @ X
+
+
+def penalty_scales(model: Model, standardize: bool, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What multiplies w_j²/2 and |w_j|, for each of the caller's columns."""
+    penalty = model.penalty
+    p, unit = penalty.per_feature(len(sd)), sd if standardize else 1.0
+    return (1 - penalty.ratio) * p * unit**2, penalty.ratio * p * unit
+
+
+def varying(rows: Rows, spread: Moments) -> np.ndarray:
+    """The columns that can take a weight. Without an intercept, a constant other than 0 can."""
+    return (spread.sd > 0) | ((spread.mean != 0) & (not rows.intercept))
+
+
+def describe(problem: Problem, fold: int, spread: Moments, probes: int) -> Columns:
+    rows, basis, n = problem.rows, problem.basis, len(spread.sd)
+    live, rms = varying(rows, spread), np.hypot(spread.mean, spread.sd)
+    noise = rows.placement.eps * np.r_[1.0, rms]
+    if basis is None:
+        (ridge, lasso), gauge = (
+            penalty_scales(problem.model, problem.standardize, spread.sd),
+            sketch(probes, n) * spread.sd,
+        )
+    else:
+        ridge, lasso, gauge, noise = basis.penalty, np.zeros(n), basis.gauge, noise + np.r_[0, basis.noise]
+    live = np.r_[rows.intercept, live]
+    return Columns(
+        spread=spread,
+        total=spread.total,
+        rms=np.r_[1.0, rms],
+        live=live,
+        ridge=np.r_[0, ridge],
+        lasso=np.r_[0, lasso],
+        gauge=np.vstack([np.r_[1.0, spread.mean], np.c_[np.zeros(len(gauge)), gauge]]) * live,
+        noise=noise * live,
+        unit=_unit(problem, problem.weights * problem.train[fold]),
+    )
+
+
+def _unit(problem: Problem, weights: np.ndarray) -> np.ndarray:
+    if problem.model.name not in ("linear", "huber"):
+        return np.ones(1)
+    y, share = problem.y.reshape(len(weights), -1), weights / weights.sum()
+    mean = share @ y
+    deviation = y - mean
+    sd = np.sqrt(np.einsum("i,ik,ik->k", share, deviation, deviation))
+    size = np.abs(mean + problem.shift)
+    return np.where(sd > RESOLUTION * size, sd, np.where(size > 0, size, 1.0))  # a constant has no spread

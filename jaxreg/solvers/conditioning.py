@@ -1,0 +1,120 @@
+"""Ill-conditioned or dependent columns: rewrite one fold in a basis that has neither fault."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.linalg import qr, solve_triangular
+
+from jaxreg.rows.rows import Rows
+from jaxreg.solvers.accuracy import sketch
+from jaxreg.solvers.columns import RESOLUTION, measure, penalty_scales, varying
+from jaxreg.solvers.problem import Basis, Problem
+
+PROBES = 32
+FREEDOM = 1e30  # a free column is ordered as one this much cheaper than any other, which rounds to free
+
+
+def recondition(problem: Problem) -> Problem:
+    """The same one-fold problem on columns Z = X B that are independent, and well conditioned once scaled.
+
+    The penalty stays diagonal. Of the weights that predict alike, B spans those of least penalty, which is
+    the answer at every λ > 0 and its limit at 0. The λ must be all positive, or 0 alone.
+    It costs a QR factorization of X and a few of the smaller factor.
+    """
+    weights = problem.weights * problem.train[0]
+    index = np.flatnonzero(weights)
+    rows = Rows.of(problem.rows.X, problem.rows.placement, problem.rows.intercept, index)
+    (spread,) = measure(rows, problem.weights, problem.train)
+    ridge, live = (
+        penalty_scales(problem.model, problem.standardize, spread.sd)[0],
+        np.flatnonzero(varying(rows, spread)),
+    )
+    rms = np.hypot(spread.mean, spread.sd)
+
+    B, free_rank = np.zeros((len(ridge), 0)), 0
+    if len(live):
+        R = _triangle(rows, weights / spread.total, index)[:, live]
+        free = ridge[live] == 0
+        # Without a penalty, dependence that is hidden by the rounding of large values must count too.
+        hidden = np.where(free | (problem.lams[0, 0] == 0), np.abs(rows.centre[live]), 0)
+        size, resolution = rms[live] + hidden, max(RESOLUTION, 10 * rows.placement.eps)
+        cheapness = _cheapness(ridge[live], rms[live], spread.sd[live] if problem.standardize else 1.0)
+        independent = _least_penalty_span(_row_space(R / size, resolution) * size, cheapness)
+        B = np.zeros((len(ridge), min(independent.shape[1], len(R))))
+        if B.size:
+            B[live] = independent @ _graded_rotation(R @ independent)
+        free_rank = len(_row_space((R / size)[:, free], resolution)) if free.any() else 0
+
+    penalty = np.r_[np.zeros(min(free_rank, B.shape[1])), np.ones(max(0, B.shape[1] - free_rank))]
+    length = np.linalg.norm(B * rms[:, None], axis=0)
+    B, penalty = B / length, penalty / length**2
+    Z, used = np.zeros((len(weights), B.shape[1])), np.flatnonzero(weights + problem.test[0])
+    lifted = rows.lift(B)
+    Z[used] = rows.map(lambda X, _: X[:, 1:] @ lifted, used)
+    gauge = sketch(PROBES, len(B)) * spread.sd @ B
+    noise = np.full(len(penalty), rows.placement.eps)
+    basis = Basis(penalty, gauge, noise, rows.centre, lambda theta: theta @ B.T)
+    return replace(problem, rows=Rows.of(Z, rows.placement, rows.intercept, index), basis=basis)
+
+
+def _triangle(rows: Rows, weights: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """R with RᵀR = the weighted Gram matrix of the features, centred if there is an intercept."""
+
+    def factor(X: Any, part: np.ndarray) -> np.ndarray:
+        X *= rows.lift(np.sqrt(weights[part]))[:, None]
+        return X if len(X) <= X.shape[1] else X.__array_namespace__().linalg.qr(X, mode="r")
+
+    first, stack = int(not rows.intercept), []
+    for R in rows.each(factor, index):
+        stack.append(np.asarray(R, np.float64)[:, first:])
+        if sum(map(len, stack)) > 4 * rows.width:
+            stack = [np.linalg.qr(np.vstack(stack), mode="r")]
+    R = np.linalg.qr(np.vstack(stack), mode="r")
+    return R[1:, 1:] if rows.intercept else R
+
+
+def _row_space(R: np.ndarray, resolution: float) -> np.ndarray:
+    """[I C] in the columns' order: each dependent column in terms of the independent ones.
+
+    Entries of C that are only rounding become 0; beside a costly column they would not be small.
+    """
+    if len(R) == 0:
+        return R
+    T, order = qr(R, mode="r", pivoting=True, check_finite=False)
+    rank = int(np.sum(np.abs(np.diag(T)) > resolution))
+    inverse = solve_triangular(T[:rank, :rank], np.eye(rank), check_finite=False)
+    C = inverse @ T[:rank, rank:]
+    tidy = np.where(np.abs(C) > resolution * np.linalg.norm(inverse, axis=1)[:, None], C, 0)
+    harmless = np.linalg.norm(T[:rank, :rank] @ (C - tidy), axis=0) <= 10 * resolution
+    space = np.empty((rank, R.shape[1]))
+    space[:, order] = np.c_[np.eye(rank), np.where(harmless, tidy, C)]
+    return space
+
+
+def _cheapness(ridge: np.ndarray, rms: np.ndarray, unit: Any) -> np.ndarray:
+    """P^(−1/2). Ties among free columns are broken as an equal penalty on them would."""
+    free = ridge == 0
+    cheapness = np.where(free, 1 / np.where(unit > 0, unit, rms), ridge**-0.5)
+    if free.any() and not free.all():
+        cheapness[free] *= FREEDOM * (cheapness * rms)[~free].max() / (cheapness * rms)[free].min()
+    return cheapness
+
+
+def _least_penalty_span(space: np.ndarray, cheapness: np.ndarray) -> np.ndarray:
+    """Columns that span P⁻¹ · (the row space), with BᵀPB = I."""
+    if len(space) in (0, space.shape[1]):
+        return np.diag(cheapness)[:, : len(space)]
+    graded = (space * cheapness).T
+    order = np.argsort(-np.abs(graded).max(axis=1))  # large rows first keeps the small rows' digits
+    Q = np.empty_like(graded)
+    Q[order] = qr(graded[order], mode="economic", pivoting=True, check_finite=False)[0]
+    return Q * cheapness[:, None]
+
+
+def _graded_rotation(A: np.ndarray) -> np.ndarray:
+    """An orthogonal V such that A V has columns of falling size, far from dependent: Stewart's QLP."""
+    T, order = qr(A, mode="r", pivoting=True, check_finite=False)
+    V = np.empty((A.shape[1], min(A.shape)))
+    V[order] = qr(T[: min(A.shape)].T, mode="economic", check_finite=False)[0]
+    return V

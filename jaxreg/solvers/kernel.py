@@ -1,0 +1,144 @@
+"""Wide data: with an L2 penalty the answer lies in the span of the training rows, so m columns suffice."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.linalg import eigh, lapack, solve_triangular
+
+from jaxreg.rows.rows import Rows
+from jaxreg.solvers.accuracy import sketch
+from jaxreg.solvers.columns import penalty_scales, varying
+from jaxreg.solvers.problem import Basis, Moments, Problem
+
+PROBES = 32
+
+
+@dataclass(frozen=True)
+class Reduced:
+    """One fold on few columns."""
+
+    problem: Problem
+    orthogonal: bool
+    doubt: float  # the rounding error in the kernel, scaled to the measure of `solver_error`
+    least: float  # the kernel's smallest eigenvalue, or 0 if some were dropped
+
+    def rounding(self, lams: np.ndarray) -> np.ndarray:
+        """The relative error that forming the kernel adds, at each λ."""
+        return self.doubt / (self.least + lams) if self.doubt else np.zeros_like(lams)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """K = X P⁻¹ Xᵀ over the penalized columns, and the rows' sketch X P⁻¹ diag(sd) Ωᵀ."""
+
+    K: np.ndarray
+    sketched: np.ndarray
+    inverse_penalty: np.ndarray  # 0 for a free or constant column
+    free: np.ndarray
+    spread: Moments
+
+
+def kernels(problem: Problem, spreads: list[Moments]) -> Iterator[Kernel]:
+    """Each fold's kernel. It costs m²n, once for all folds unless standardizing gives each its own."""
+    rows, m = problem.rows, len(problem.y)
+    ridges = [penalty_scales(problem.model, problem.standardize, spread.sd)[0] for spread in spreads]
+    lives = [varying(rows, spread) for spread in spreads]
+    probes = sketch(PROBES, rows.width - 1)
+    for group in [[f] for f in range(len(spreads))] if problem.standardize else [list(range(len(spreads)))]:
+        ridge = ridges[group[0]]
+        inverse = np.where(np.any([lives[f] for f in group], axis=0) & (ridge > 0), 1 / ridge, 0)
+        sd = spreads[group[-1]].sd  # unstandardized folds share one measure, which is all that sd serves
+
+        def products(X: Any, part: slice, inverse: np.ndarray = inverse, sd: np.ndarray = sd) -> tuple:
+            root = np.sqrt(inverse[part])
+            if (root != 1).any():
+                X *= rows.lift(root)
+            return X @ X.T, X @ rows.lift((probes[:, part] * (root * sd[part])).T)
+
+        K, sketched = np.zeros((m, m)), np.zeros((m, PROBES))
+        for K_part, sketched_part in rows.each_columns(products):
+            K += np.asarray(K_part)
+            sketched += np.asarray(sketched_part)
+        for f in group:
+            yield Kernel(K, sketched, inverse, np.flatnonzero(lives[f] & (ridge == 0)), spreads[f])
+
+
+def reduce(problem: Problem, kernel: Kernel, orthogonal: bool) -> Reduced:
+    """Rewrite a problem of one fold on columns Z with Z Zᵀ = K on its training rows, and a unit penalty.
+
+    `orthogonal` columns come from eigenvectors; others from a Cholesky factor, at a tenth of the cost.
+    """
+    rows, eps, weights = problem.rows, problem.rows.placement.eps, problem.weights * problem.train[0]
+    train, others = np.flatnonzero(weights), np.flatnonzero((problem.test[0] > 0) & (weights == 0))
+    share = weights / weights.sum() if rows.intercept else np.zeros_like(weights)
+    middle = kernel.K @ share
+
+    def centred(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        block = kernel.K.copy() if len(left) == len(right) == len(share) else kernel.K[left][:, right]
+        block -= middle[left, None]
+        block -= middle[right] - share @ middle
+        return block
+
+    root = np.sqrt(weights[train] / weights.max())
+    K = centred(train, train)
+    if (root != 1).any():
+        K *= root
+        K *= root[:, None]
+    doubt = eps * float(np.diag(kernel.K) @ weights) / weights.max()
+    factor, dual, least = (_by_eigenvectors if orthogonal else _by_cholesky)(
+        K, doubt, len(train) - rows.intercept
+    )
+    dual *= root[:, None]  # w = P⁻¹ Xᵀ dual θ, with X centred on the training rows
+    rank, free = dual.shape[1], kernel.free
+
+    Z = np.zeros((len(weights), rank + len(free)))
+    Z[train, :rank] = factor / root[:, None]
+    Z[others, :rank] = centred(others, train) @ dual
+    Z[:, rank:] = np.asarray(rows.X[:, free]) - rows.centre[free] - rows.intercept * kernel.spread.mean[free]
+    sd = kernel.spread.sd
+    gauge = (kernel.sketched[train] - share @ kernel.sketched).T @ dual
+    gauge_of_free = sketch(PROBES, len(sd))[:, free] * sd[free]
+
+    def expand(theta: np.ndarray) -> np.ndarray:
+        flat = theta.reshape(-1, theta.shape[-1])
+        alpha = np.zeros((len(flat), len(share)))
+        alpha[:, train] = flat[:, :rank] @ dual.T
+        alpha -= alpha.sum(axis=1, keepdims=True) * share
+        with rows.placement.scope():
+            lifted = rows.lift(alpha)
+            w = np.concatenate(list(rows.each_columns(lambda X, part: lifted @ X)), axis=1, dtype=np.float64)
+        w *= kernel.inverse_penalty
+        w[:, free] = flat[:, rank:]
+        return w.reshape(*theta.shape[:-1], -1)
+
+    penalty = np.r_[np.ones(rank), np.zeros(len(free))]
+    centre = rows.centre + rows.intercept * kernel.spread.mean
+    basis = Basis(penalty, np.c_[gauge, gauge_of_free], np.zeros_like(penalty), centre, expand)
+    reduced = Rows(Z, rows.placement, rows.intercept, np.zeros(Z.shape[1]))
+    # An error in θ may fall on the caller's largest column, while θ itself lies along the smallest.
+    stretch = np.sqrt((sd**2 * kernel.inverse_penalty).max() / (gauge**2).sum(axis=0).min(initial=np.inf))
+    return Reduced(
+        replace(problem, rows=reduced, basis=basis),
+        orthogonal and len(free) == 0,
+        doubt * weights.max() * max(1.0, np.nan_to_num(stretch)) / np.sqrt(len(train)),
+        least * weights.max(),
+    )
+
+
+def _by_eigenvectors(K: np.ndarray, doubt: float, most: int) -> tuple[np.ndarray, np.ndarray, float]:
+    """F and D with K = F Fᵀ and K D = F, and the least eigenvalue if K has its full rank, `most`."""
+    s, U = eigh(K.T, overwrite_a=True, check_finite=False, driver="evd")
+    rank = min(most, int(np.sum(s > doubt)))
+    root, U = np.sqrt(s[len(s) - rank :]), U[:, len(s) - rank :]
+    return U * root, U / root, root[0] ** 2 if 0 < rank == most else 0.0
+
+
+def _by_cholesky(K: np.ndarray, doubt: float, most: int) -> tuple[np.ndarray, np.ndarray, float]:
+    root, order, rank, _ = lapack.dpstrf(K.T, tol=doubt, lower=True, overwrite_a=True)
+    rank = min(most, rank)
+    factor, dual = np.zeros((2, len(K), rank))
+    factor[order - 1] = root = np.tril(root[:, :rank])
+    dual[order[:rank] - 1] = solve_triangular(root[:rank], np.eye(rank), lower=True, check_finite=False).T
+    return factor, dual, 1 / float(np.sum(dual**2)) if 0 < rank == most else 0.0

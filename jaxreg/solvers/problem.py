@@ -1,0 +1,103 @@
+"""What a solver is given, and what it gives back.
+
+A solver's θ is (k, d) for each cell: k outputs, and the d columns of its `Rows`, the intercept first.
+It minimizes m·J: the weighted sum of the losses, plus λ times the penalty.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxreg.model import Model, Params
+from jaxreg.rows.rows import Rows
+
+WORST_ROUNDING = 1e-2  # past this, an answer is refused even when only rounding stands in the way
+
+
+class Moments(NamedTuple):
+    total: float  # the sum of the weights
+    mean: np.ndarray  # (n,), from the rows' centre
+    sd: np.ndarray  # (n,); 0 for a constant column
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Says how a problem's r columns, Z = (X − centre) B, stand for the caller's n."""
+
+    penalty: np.ndarray  # (r,): the L2 penalty is diagonal in this basis
+    gauge: np.ndarray  # (probes, r): a sketch of diag(sd) B
+    noise: np.ndarray  # (r,): the rounding error in one entry of each column
+    centre: np.ndarray  # (n,)
+    expand: Callable[[np.ndarray], np.ndarray]  # (..., r) -> (..., n)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A few folds, and every λ on each. All rows are one more fold, whose test rows are its training rows."""
+
+    model: Model
+    rows: Rows
+    y: np.ndarray  # less `shift`
+    shift: np.ndarray  # (k,): taken from y where the intercept can absorb it exactly
+    weights: np.ndarray  # (m,)
+    train: np.ndarray  # (folds, m) counts
+    test: np.ndarray  # (folds, m) counts
+    lams: np.ndarray  # (folds, L): distinct and descending; the folds differ by a factor at most
+    outputs: tuple[int, ...]  # the shape of one row's z
+    standardize: bool
+    tol: float
+    advance: Callable[[float], None]  # reports a number of cells done
+    basis: Basis | None = None
+
+    @property
+    def k(self) -> int:
+        return self.outputs[0] if self.outputs else 1
+
+    def part(self, fold: int, at: Any = slice(None)) -> "Problem":
+        """One fold, at some of the λ."""
+        one = slice(fold, fold + 1)
+        return replace(self, train=self.train[one], test=self.test[one], lams=self.lams[one, at])
+
+
+class Runaway(NamedTuple):
+    """Proof that some of a piece's cells have no minimizer."""
+
+    cells: np.ndarray  # one flag for each λ of the piece
+    share: np.ndarray  # (n,): each column's part in a direction along which the cost falls for ever
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One fold's answers at some of the λ. The first axis of each array runs along `at`.
+
+    `theta(index, targets)` is (len(index), k, d), for positions `index` in `at`; it may compute on demand.
+    """
+
+    fold: int
+    at: np.ndarray
+    rows: Rows
+    basis: Basis | None
+    theta: Callable[[np.ndarray, Any], np.ndarray]
+    error: np.ndarray  # the estimate of `solver_error`, rounding included; infinite where there is none
+    settled: np.ndarray  # nothing more can be gained but by less rounding
+    spread: Moments | None = None  # of the caller's columns, where they were measured on the way
+    runaway: Runaway | None = None
+    squared_error: np.ndarray | None = None  # (len(at), k) sums over the test rows, where they come free
+    leave_one_out: Callable | None = None  # see `squares`
+
+    def params(self, index: np.ndarray, targets: Any = slice(None)) -> Params:
+        """In the caller's units, before any shift of y: w is (len(index), k, n), and b is (len(index), k)."""
+        theta = self.theta(index, targets)
+        w = theta[..., 1:] if self.rows.scale is None else theta[..., 1:] / self.rows.scale
+        b = theta[..., 0] - w @ self.rows.centre
+        if self.basis is not None:
+            w = self.basis.expand(w)
+            b = b - w @ self.basis.centre
+        return Params(w, b if self.rows.intercept else np.zeros_like(b))
+
+
+def stored(theta: np.ndarray) -> Callable[[np.ndarray, Any], np.ndarray]:
+    """`Piece.theta` for answers that are all in memory."""
+    return lambda index, targets: theta[index][:, targets]

@@ -1,0 +1,74 @@
+"""Choose the solver from the problem, and fall back to a slower, surer one where an answer falls short."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from jaxreg.rows.lanes import LANES, in_lanes
+from jaxreg.solvers import existence, kernel, smooth, squares
+from jaxreg.solvers.columns import measure
+from jaxreg.solvers.conditioning import recondition
+from jaxreg.solvers.problem import Piece, Problem
+
+CHEAP_QR = 2e7  # m d²; up to here, least squares is taken to all the digits that it can have
+ALL_DIGITS = 1e-11
+
+
+def solve(problem: Problem) -> Iterator[Piece]:
+    """Answers for the problem's cells. A cell may come twice; the one with the smaller error stands."""
+    error = np.full(problem.lams.shape, np.inf)
+    for piece in _wide(problem) if is_wide(problem) else _direct(problem, last_resort=False):
+        error[piece.fold, piece.at] = piece.error
+        yield piece
+
+    m, d = len(problem.y), problem.rows.width
+    enough = problem.tol
+    if problem.model.name == "linear" and m * d * d < CHEAP_QR and problem.rows.placement.dtype == np.float64:
+        enough = min(enough, ALL_DIGITS)
+    retries = [
+        (fold, at)
+        for fold, lams in enumerate(problem.lams)
+        for kind in (lams > 0, lams == 0)
+        if len(at := np.flatnonzero(kind & ~(error[fold] <= enough)))
+    ]
+    for pieces in in_lanes(
+        lambda job: _retry(problem, *job), retries, problem.rows.placement, 100 * m * d * d
+    ):
+        yield from pieces
+
+
+def is_wide(problem: Problem) -> bool:
+    return problem.rows.width >= np.count_nonzero(problem.weights) > 1
+
+
+def _direct(problem: Problem, last_resort: bool, orthogonal: bool = False) -> Iterable[Piece]:
+    if problem.model.name == "linear":
+        return squares.solve(problem, orthogonal)
+    return smooth.solve(problem, last_resort)
+
+
+def _wide(problem: Problem) -> Iterator[Piece]:
+    spreads = measure(problem.rows, problem.weights, problem.train)
+    linear = problem.model.name == "linear"
+
+    def one(job: tuple[int, kernel.Kernel]) -> list[Piece]:
+        fold, shared = job
+        reduced = kernel.reduce(problem.part(fold), shared, orthogonal=linear)
+        extra = reduced.rounding(problem.lams[fold])
+        pieces = _direct(reduced.problem, False, reduced.orthogonal)
+        return [
+            replace(piece, fold=fold, error=piece.error + extra[piece.at], spread=spreads[fold])
+            for piece in pieces
+        ]
+
+    work = 10 * len(problem.y) ** 3 * (len(spreads) >= LANES)
+    for pieces in in_lanes(one, enumerate(kernel.kernels(problem, spreads)), problem.rows.placement, work):
+        yield from pieces
+
+
+def _retry(problem: Problem, fold: int, at: np.ndarray) -> list[Piece]:
+    part = replace(problem.part(fold, at), advance=lambda cells: None)
+    better = recondition(part)
+    pieces = (existence.examine(better, piece) for piece in _direct(better, last_resort=True))
+    return [replace(piece, fold=fold, at=at[piece.at], spread=None) for piece in pieces]

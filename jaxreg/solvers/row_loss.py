@@ -1,0 +1,115 @@
+"""A model's loss as the iterative solvers use it, and what they can learn by probing it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxreg.errors import InputError
+from jaxreg.model import Loss
+from jaxreg.rows.blocks import Blocks
+from jaxreg.rows.pointwise import per_row
+from jaxreg.solvers.problem import Problem
+
+PROBED_ROWS = 32
+
+
+@dataclass(frozen=True)
+class RowLoss:
+    """The loss of one row, with z always a vector of k entries."""
+
+    loss: Loss
+    outputs: tuple[int, ...]
+
+    def __call__(self, z: Array, y: Array) -> Array:
+        return self.loss(z.reshape(self.outputs), y)
+
+    @staticmethod
+    def over_rows(f: Callable, z: Array, y: Array) -> Any:
+        """f(z, y) for z of shape (..., k, rows). Rows stay last in the results, where they vectorize."""
+        f = jax.vmap(f, (-1, 0), -1)
+        for _ in range(z.ndim - 2):
+            f = jax.vmap(f, (0, None))
+        return f(z, y)
+
+    @property
+    def hessian(self) -> "Hessian":
+        return Hessian(self)
+
+
+@dataclass(frozen=True)
+class Hessian:
+    """L″ of one row, (k, k)."""
+
+    loss: RowLoss
+
+    def __call__(self, z: Array, y: Array) -> Array:
+        return jax.hessian(self.loss)(z, y)
+
+
+@partial(jax.jit, static_argnums=0)
+def curvatures(loss: RowLoss, blocks: Blocks, theta: Array) -> Array:
+    """(rows, 2, F, k): z and the diagonal of L″ at every row, for θ of shape (F, k, d)."""
+
+    def diagonal(z: Array, y: Array) -> Array:
+        return jnp.diagonal(loss.hessian(z, y))
+
+    def one_block(X: Array, columns: tuple[Array, Array]) -> Array:
+        z = (theta.reshape(-1, theta.shape[-1]) @ X.T).reshape(*theta.shape[:-1], -1)
+        return jnp.moveaxis(jnp.stack([z, loss.over_rows(diagonal, z, columns[0])]), -1, 0)
+
+    return blocks.map(one_block)
+
+
+class Shape(NamedTuple):
+    convex: bool
+    shift_free: bool  # adding a constant to every output changes nothing, as in softmax
+    start: np.ndarray  # (k,): an intercept to start from
+
+
+def probe(problem: Problem) -> Shape:
+    """Known for the built-in losses. A user's own is tried at many z, on a sample of the targets."""
+    name, k = problem.model.name, problem.k
+    weights = problem.weights * problem.train[-1]
+    y, share = problem.y[weights > 0], weights[weights > 0] / weights.sum()
+    if name == "custom":
+        return _probe_custom(problem, y[np.linspace(0, len(y) - 1, PROBED_ROWS).astype(int)])
+    if problem.model.classifies:
+        odds = np.log(np.bincount(y.astype(int), share, max(k, 2)))
+        start = odds - odds.mean() if name == "softmax" else odds[1:] - odds[0]
+    else:
+        start = np.log([share @ y]) if name == "poisson" else np.zeros(k)
+    return Shape(True, name == "softmax", np.nan_to_num(start, neginf=0, posinf=0) * problem.rows.intercept)
+
+
+def _probe_custom(problem: Problem, y: np.ndarray) -> Shape:
+    loss, k, placement = RowLoss(problem.model.loss, problem.outputs), problem.k, problem.rows.placement
+    typical = np.median(y, axis=0) if y[0].size in (1, k) else 0.0
+    guesses = [0.0, typical, np.log(np.abs(y).mean() + 1e-300)] if problem.rows.intercept else [0.0]
+    starts = np.array([np.broadcast_to(np.ravel(guess), k) for guess in guesses])
+    values = per_row(loss, placement, starts.repeat(len(y), axis=0), np.concatenate([y] * len(starts)))
+    totals = values.reshape(len(starts), -1).sum(axis=1)
+    if not np.isfinite(totals).any():
+        row = int(np.argmin(np.isfinite(values)))
+        raise InputError(
+            f"the loss is {values[row]} at z = 0, y = {y[row]}. It must be finite for every z: "
+            "put any link, such as exp(z), inside it."
+        )
+    start = starts[np.argmin(np.where(np.isfinite(totals), totals, np.inf))]
+
+    reach = np.geomspace(1e-3, 1e3 * (1 + np.abs(y).max()), max(8, 128 // k))
+    directions = np.random.default_rng(0).choice([-1.0, 1.0], (len(reach), len(y), k))
+    z = start + reach[:, None, None] * directions
+    if y[0].size == k:
+        z[:, ::2] += y[::2].reshape(-1, k) - start
+    H = per_row(loss.hessian, placement, z.reshape(-1, k), np.concatenate([y] * len(reach)))
+    H = H[np.isfinite(H).all(axis=(1, 2))]
+    eigenvalues = np.linalg.eigvalsh(H)
+    rounding = 100 * placement.eps * np.maximum(eigenvalues[:, -1], np.abs(H[: len(y)]).max(initial=0))
+    shift_free = k > 1 and bool((np.abs(H.sum(axis=2)).max(axis=1) <= k * rounding).all())
+    return Shape(bool((eigenvalues[:, 0] >= -rounding).all()), shift_free, start * (not shift_free))
