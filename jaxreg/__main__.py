@@ -1,0 +1,3 @@
+from jaxreg.command import main
+
+main()

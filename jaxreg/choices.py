@@ -1,0 +1,98 @@
+"""Models, grids and folds from the words with which a command line or a config names them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from jaxreg.errors import InputError
+from jaxreg.inputs import listing
+from jaxreg.model import Model, huber
+from jaxreg.penalties import Penalty, elastic_net
+from jaxreg.results.storage import BUILT_IN
+from jaxreg.user_code import load_object
+
+RATIOS = {"l2": 0.0, "l1": 1.0, "elastic-net": 0.5}  # the last is a default
+MOST_LAMS = 10_000
+
+
+def choose_model(name: str, delta: float | None = None, base: Path | None = None) -> Model:
+    """A built-in model with the L2 penalty, or the `Model` or loss function at FILE.py:NAME, from `base`."""
+    if (name == "huber") != (delta is not None):
+        raise InputError(
+            "huber, and no other model, needs a delta: the error beyond which it counts linearly."
+        )
+    if delta is not None:
+        return huber(delta)
+    if name in BUILT_IN:
+        return BUILT_IN[name]()
+    if ":" not in name and not name.endswith(".py"):
+        raise InputError(
+            f"there is no model {name!r}. Choose from {listing(list(BUILT_IN))}, or FILE.py:NAME."
+        )
+    found = load_object(name, base)
+    return found if isinstance(found, Model) else Model(found)
+
+
+def with_penalty(
+    model: Model,
+    penalty: str | None = None,
+    ratio: float | None = None,
+    weights: Sequence[float] | None = None,
+    intercept: bool = True,
+) -> Model:
+    """`model` with these settings. Whatever is left out stays as the model has it."""
+    name = None if penalty is None else penalty.replace("_", "-")
+    if name not in (None, *RATIOS):
+        raise InputError(f"there is no penalty {penalty!r}. Choose from {listing(list(RATIOS))}.")
+    if ratio is not None and name != "elastic-net":
+        raise InputError(
+            "a ratio is the share of L1 in the elastic net. Choose that penalty, or leave it out."
+        )
+    if ratio is None:
+        ratio = model.penalty.ratio if name is None else RATIOS[name]
+    chosen: Penalty = elastic_net(ratio, model.penalty.weights if weights is None else weights)
+    return replace(model, penalty=chosen, intercept=model.intercept and intercept)
+
+
+def penalty_weights(given: Mapping[str, float], feature_names: Sequence[str]) -> list[float] | None:
+    """A weight for each feature: 1, unless `given` names the feature."""
+    for name in given:
+        if name not in feature_names:
+            raise InputError(f"there is no feature {name!r} to weight. Name one of {listing(feature_names)}.")
+    return [given.get(name, 1.0) for name in feature_names] if given else None
+
+
+def parse_grid(text: str) -> np.ndarray:
+    """The values of `0,0.1,1`, or of `LOW:HIGH:COUNT`, which is spaced in logarithm."""
+    is_range = ":" in text
+    try:
+        values = [float(part) for part in text.split(":" if is_range else ",")]
+    except ValueError:
+        values = []
+    if not values or (is_range and len(values) != 3) or not all(0 <= value < math.inf for value in values):
+        raise InputError(
+            f"{text!r:.80} is not a grid of λ. Give numbers of at least 0, as 0,0.1,1 or as LOW:HIGH:COUNT."
+        )
+    count = values[2] if is_range else len(values)
+    if not 1 <= count <= MOST_LAMS or count % 1:
+        raise InputError(f"the grid has {count:g} values. Give a whole number from 1 to {MOST_LAMS:,}.")
+    if not is_range:
+        return np.array(values)
+    if 0 in values:
+        raise InputError(
+            f"the grid {text!r} is spaced in logarithm, so it cannot reach 0. Give ends above 0."
+        )
+    with np.errstate(over="ignore"):
+        return np.clip(np.geomspace(values[0], values[1], int(count)), min(values[:2]), max(values[:2]))
+
+
+def parse_cv(text: str) -> int | str | None:
+    """A number of folds, "loo", "alo", or None for "none"."""
+    if text.isascii() and text.isdigit() and len(text) < 19:
+        return int(text)
+    if text.lower() not in ("loo", "alo", "none"):
+        raise InputError(f"cv is {text!r:.80}. Give a number of folds, loo or alo.")
+    return None if text.lower() == "none" else text.lower()

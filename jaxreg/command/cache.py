@@ -1,0 +1,27 @@
+"""Keep compiled programs between runs of the command."""
+
+import os
+import stat
+from pathlib import Path
+
+
+def use_compilation_cache() -> None:
+    """Point JAX, before it is imported, at a folder of the user's own. JAX's own variables take precedence.
+
+    The cache holds machine code, so a folder that anyone else can write to is not used.
+    """
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    try:
+        base = Path(os.environ.get("XDG_CACHE_HOME", ""))
+        folder = (base if base.is_absolute() else Path.home() / ".cache") / "jaxreg"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except (OSError, RuntimeError):  # no home, or a read-only one: the command only starts more slowly
+        return
+    shared = os.name == "posix" and (
+        status.st_uid != os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    )
+    if not shared and os.access(folder, os.W_OK):
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)

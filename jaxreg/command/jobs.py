@@ -1,0 +1,155 @@
+"""The work behind `fit` and `sweep`: from options to a job, and from its result to the output."""
+
+import io
+import json
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
+from typing import Any
+
+import jaxreg
+from jaxreg import choices, out_folder
+from jaxreg.command import printing
+from jaxreg.command.options import ModelOptions, RunOptions, SweepOptions
+from jaxreg.errors import ConvergenceError, InputError, JaxregWarning
+from jaxreg.model import Model
+from jaxreg.results.fit import Fit
+from jaxreg.results.sweep import Sweep
+from jaxreg.summaries import fit_summary, sweep_summary
+from jaxreg.tables.dataset import Dataset, load_dataset, load_validation
+from jaxreg.tables.options import Source
+from jaxreg.tables.writing import csv_text
+
+FIT_FILES = ("model.json", "coefficients.csv", "summary.json")
+SWEEP_FILES = (*FIT_FILES, "sweep.csv", "sweep.png")
+DEFAULT_FOLDS = 5
+
+
+def fit(source: Source, modelling: ModelOptions, run: RunOptions, lam: str) -> None:
+    lams = choices.parse_grid(lam)
+    if run.out is not None:
+        out_folder.require_free(run.out, FIT_FILES)
+    with _working() as cautions:
+        data, model = _load(source, modelling)
+        if len(lams) not in (1, len(data.target_names)):
+            raise InputError(
+                f"--lam has {len(lams)} values. Give one, or one for each target; sweep tries many."
+            )
+        settings = _settings(data, modelling, run)
+        result = jaxreg.fit(model, *data.named, lams if len(lams) > 1 else lams[0], **settings)
+    result = replace(result, preparation=data.preparation)
+    _finish(result, fit_summary(result), data, run, cautions, printing.fit_lines(result), {})
+
+
+def sweep(source: Source, modelling: ModelOptions, choosing: SweepOptions, run: RunOptions) -> None:
+    lams = None if choosing.lam is None else choices.parse_grid(choosing.lam)
+    cv: Any = DEFAULT_FOLDS if choosing.cv is None else choices.parse_cv(choosing.cv)
+    if cv is None:
+        raise InputError("λ is chosen on held-out rows. Give --cv a number, loo or alo, or use fit --lam.")
+    if sum(way is not None for way in (choosing.cv, choosing.folds, choosing.validation)) > 1:
+        raise InputError("--cv, --folds and --validation each say which rows are held out. Give one of them.")
+    if run.out is not None:
+        out_folder.require_free(run.out, SWEEP_FILES)
+    with _working() as cautions:
+        data, model = _load(source, modelling)
+        settings = _settings(data, modelling, run) | {
+            "cv": cv if data.folds is None else data.folds,
+            "groups": data.groups,
+            "per_target": choosing.per_target,
+            "fold_lam": choosing.fold_lam.replace("-", "_"),
+            "seed": choosing.seed,
+        }
+        if choosing.validation is not None:
+            X, y, notes = load_validation(choosing.validation, data, source.reading)
+            data = replace(data, notes=(*data.notes, *notes))
+            settings["validation"] = X, y
+        result = jaxreg.sweep(model, *data.named, lams, score=choosing.score, **settings)
+        chosen = result.at(result.one_se_lam if choosing.one_se else result.best_lam)
+        familiar = None if run.json else _familiar_score(result, chosen, data, settings)
+    chosen = replace(chosen, preparation=data.preparation)
+    summary = sweep_summary(result, chosen)
+    files = {} if run.out is None else {"sweep.csv": csv_text(result.table()), "sweep.png": _figure(result)}
+    _finish(chosen, summary, data, run, cautions, printing.sweep_lines(summary, familiar), files)
+
+
+@contextmanager
+def _working() -> Iterator[list[str]]:
+    """Collect the warnings as they are shown, and keep what a user's code prints off standard output."""
+    cautions: list[str] = []
+    show = warnings.showwarning
+
+    def record(message: Warning | str, *rest: Any, **more: Any) -> None:
+        cautions.append(str(message))
+        show(message, *rest, **more)
+
+    with warnings.catch_warnings(), redirect_stdout(sys.stderr):
+        warnings.showwarning = record
+        yield cautions
+
+
+def _load(source: Source, options: ModelOptions) -> tuple[Dataset, Model]:
+    given = {}
+    for entry in options.penalty_weight or ():
+        name, _, value = entry.rpartition("=")
+        try:
+            given[name] = float(value)
+        except ValueError:
+            raise InputError(f"--penalty-weight is {entry!r}. Write FEATURE=NUMBER, such as age=0.") from None
+    model = None if options.model is None else choices.choose_model(options.model, options.delta)
+    data = load_dataset(source, None if model is None else model.name)
+    model = model or choices.choose_model(data.model_name, options.delta)
+    weights = choices.penalty_weights(given, data.preparation.feature_names)
+    return data, choices.with_penalty(model, options.penalty, options.ratio, weights, options.intercept)
+
+
+def _settings(data: Dataset, modelling: ModelOptions, run: RunOptions) -> dict[str, Any]:
+    computing = {"tol": run.tol, "device": run.device, "dtype": run.dtype}
+    return computing | {"weights": data.weights, "standardize": modelling.standardize}
+
+
+def _familiar_score(result: Sweep, chosen: Fit, data: Dataset, settings: dict[str, Any]) -> str | None:
+    """The held-out score in terms that a reader knows, where the sweep's own score is a loss."""
+    if not (chosen.model.classifies and result.score_name == "loss"):
+        return printing.in_target_units(result, chosen, data, "validation" in settings)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", JaxregWarning)  # the sweep itself has given them
+        try:
+            again = jaxreg.sweep(chosen.model, *data.named, [chosen.lam], score="accuracy", **settings)
+        except ConvergenceError:
+            return None
+    return f"accuracy {again.mean_score[0]:.1%}"
+
+
+def _figure(result: Sweep) -> bytes:
+    from matplotlib.figure import Figure
+
+    figure, image = Figure(figsize=(11, 4), layout="constrained"), io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        result.plot(figure.subplots(1, 2))
+        figure.savefig(image, format="png", dpi=130)
+    return image.getvalue()
+
+
+def _finish(
+    result: Fit,
+    summary: dict[str, Any],
+    data: Dataset,
+    run: RunOptions,
+    cautions: list[str],
+    lines: list[tuple[str, str]],
+    files: dict[str, Any],
+) -> None:
+    summary = summary | {"targets": data.target_names, "notes": data.notes, "warnings": cautions}
+    text = json.dumps(summary, indent=2, allow_nan=False) + "\n"
+    if run.out is not None:
+        with redirect_stdout(sys.stderr):
+            contents = result.to_json(), csv_text(result.table()), text
+        files = dict(zip(FIT_FILES, contents, strict=True)) | files
+        out_folder.write_files(run.out, files)
+    if run.json:
+        sys.stdout.write(text)
+    else:
+        printing.show(result, data, lines, f"Wrote {', '.join(files)} in {run.out}" if files else None)

@@ -1,0 +1,40 @@
+"""`jaxreg predict`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxreg.command.options import FileOptions, grouped
+from jaxreg.errors import InputError
+
+
+@grouped
+def predict(
+    saved: Annotated[Path, typer.Argument(metavar="MODEL.json", help="A model from --out or Fit.save.")],
+    table: Annotated[Path, typer.Argument(metavar="TABLE", help="New rows, with the model's columns.")],
+    file: FileOptions,
+    threshold: Annotated[
+        float | None, typer.Option(metavar="P", help="Of two classes, the second from this probability on.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="FILE.py:NAME", help="Your own model, if the fit used one.")
+    ] = None,
+) -> None:
+    """Print a prediction for each row of a table, as CSV."""
+    from jaxreg.choices import choose_model
+    from jaxreg.results.fit import load
+    from jaxreg.tables.predictions import predictions
+    from jaxreg.tables.reading import read_table
+    from jaxreg.tables.writing import csv_text
+
+    if model is not None and ":" not in model:
+        raise InputError(
+            "the model file names its own model. Give --model only as FILE.py:NAME, for your own."
+        )
+    fit = load(saved, model=None if model is None else choose_model(model))
+    columns, notes = predictions(fit, read_table(table, file.reading), threshold)
+    for note in notes:
+        print(f"Note: {note}", file=sys.stderr)
+    typer.echo(csv_text(columns).encode(), nl=False)  # as bytes, so that it is UTF-8 in any locale

@@ -1,0 +1,13 @@
+"""`jaxreg sweep`."""
+
+from jaxreg.command.options import DataOptions, FileOptions, ModelOptions, RunOptions, SweepOptions, grouped
+
+
+@grouped
+def sweep(
+    data: DataOptions, model: ModelOptions, choosing: SweepOptions, file: FileOptions, run: RunOptions
+) -> None:
+    """Choose λ by cross-validation, and fit the model at it."""
+    from jaxreg.command import jobs
+
+    jobs.sweep(data.source(file.reading, choosing.groups, choosing.folds), model, choosing, run)

@@ -1,0 +1,118 @@
+"""Apply a preparation: from a table's columns to the matrix of features."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from jaxreg.errors import InputError, warn
+from jaxreg.features import polynomial
+from jaxreg.inputs import column_names, listing
+from jaxreg.limits import require_memory
+from jaxreg.preparation import Column, Preparation
+from jaxreg.preparation.cells import read_labels, read_numbers
+from jaxreg.preparation.spelling import label_key
+from jaxreg.preparation.table import Table, counted
+
+UNSEEN = -2  # the code of a level that the training rows lacked; a gap is −1
+THREADED_ROWS = 100_000  # shorter columns are copied faster than a thread starts
+
+
+def encode(preparation: Preparation, table: Table) -> tuple[np.ndarray, list[str]]:
+    """The features of every row of a new table, and notes on the cells that had to be filled."""
+    values, notes = [], []
+    names = match([column.name for column in preparation.columns], table)
+    for column, name in zip(preparation.columns, names, strict=True):
+        if column.levels is None:
+            values.append(read_numbers(table, name, column.unit))
+        else:
+            labels = read_labels(table, name)
+            known = {label_key(level): i for i, level in enumerate(column.levels)}
+            codes = [known.get(label_key(level), UNSEEN) for level in labels.levels]
+            values.append(np.array([*codes, -1])[labels.codes])
+            unseen = [level for level, code in zip(labels.levels, codes, strict=True) if code == UNSEEN]
+            if unseen:
+                notes.append(f"{name!r}: {listing(unseen)} did not occur in training; read as the average.")
+        if not column.indicator and (count := int(gaps(values[-1]).sum())):
+            notes.append(f"{name!r}: {counted(count, 'gap')} filled with the training mean.")
+    return assemble(preparation, values), notes
+
+
+def encode_python(preparation: Preparation, X: Any) -> Any:
+    """As `Preparation.from_python`. An array as wide as the features is taken for them."""
+    names, sources = column_names(X), [column.name for column in preparation.columns]
+    if names is not None:
+        present = set(names)
+        if not present.issuperset(sources) and present.issuperset(preparation.feature_names):
+            return X
+        wanted = {name.casefold() for name in sources}
+        used = [name for name in names if name.strip().casefold() in wanted] or names
+        columns = {name: _series(X[name]) for name in used}
+    else:
+        cells = X if hasattr(X, "shape") else np.array(X, dtype=object)
+        if cells.shape[1:] != (len(sources),):
+            return X
+        cells = np.asarray(cells)
+        if len(sources) == preparation.feature_count and cells.dtype.kind in "biuf":
+            return X
+        columns = {name: _series(cells[:, j]) for j, name in enumerate(sources)}
+    features, notes = encode(preparation, Table("X", columns, "row {}".format))
+    for note in notes:
+        warn(note)
+    return features
+
+
+def gaps(values: np.ndarray) -> np.ndarray:
+    """Where a column of numbers, or of level codes, has no value."""
+    return np.isnan(values) if values.dtype.kind == "f" else values == -1
+
+
+def assemble(preparation: Preparation, values: Sequence[np.ndarray]) -> np.ndarray:
+    """The matrix of features, from each column's numbers or level codes."""
+    m, n = len(values[0]), preparation.feature_count
+    require_memory(
+        8 * m * n,
+        f"the matrix of {m:,} rows and {n:,} features",
+        "Lower --degree, or --drop the columns with many levels.",
+    )
+    starts = [0, *accumulate(len(column.feature_names) for column in preparation.columns)]
+    X = np.empty((m, starts[-1]), order="F")  # each column is one contiguous copy
+    jobs = preparation.columns, values, [X[:, a:b] for a, b in pairwise(starts)]
+    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+        list(pool.map(_fill, *jobs) if m >= THREADED_ROWS else map(_fill, *jobs))
+    return X if preparation.degree == 1 else polynomial(X, preparation.degree)
+
+
+def _fill(column: Column, values: np.ndarray, features: np.ndarray) -> None:
+    missing = gaps(values)
+    plain = features[:, : len(column.means)]
+    if column.levels is None:
+        plain[:, 0], unknown = values, missing
+    else:
+        plain[:], unknown = values[:, None] == np.array(column.coded_levels), values < 0
+    if unknown.any():
+        plain[unknown] = column.means
+    if column.indicator:
+        features[:, -1] = missing
+
+
+def match(needed: Sequence[str], table: Table) -> list[str]:
+    """The table's name for each column. Without a header, exactly the needed columns go in order."""
+    if not table.has_header and len(table.columns) == len(needed) and set(needed) != set(table.columns):
+        return list(table.columns)
+    names = [table.find(name) for name in needed]
+    if len(set(names)) < len(names):
+        raise InputError(f"{table.source} lacks one of the columns {listing(needed)}. Add it.")
+    return names
+
+
+def _series(values: Any) -> pl.Series:
+    if isinstance(values, pl.Series):
+        return values
+    array = np.asarray(values)
+    if array.dtype.kind in "biuf":
+        return pl.Series(array.astype(np.float64) if array.dtype.kind == "f" else array)
+    return pl.Series([None if cell is None else str(cell) for cell in array.tolist()], dtype=pl.String)

@@ -1,0 +1,47 @@
+"""Predictions in float64 on the host, with no compilation for each new number of rows."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.model import Params
+
+BLOCK_ENTRIES = 2**18  # a block of this size stays in cache
+LINK_ROWS = (256, 16_384)  # a user's link is compiled for these row counts only
+
+
+def linear_predictor(params: Params, X: np.ndarray) -> np.ndarray:
+    """z = X w + b. A float32 X is widened block by block, never as a whole."""
+    w = np.asarray(params.w, np.float64)
+    if X.dtype == np.float64:
+        return X @ w + params.b
+    blocks = np.array_split(X, 1 + X.size // BLOCK_ENTRIES)
+    return np.concatenate([block.astype(np.float64) @ w for block in blocks]) + params.b
+
+
+def apply_link(link: Callable[..., Any] | None, z: np.ndarray) -> np.ndarray:
+    """The inverse link of each row of z."""
+    with np.errstate(over="ignore"):
+        if link is None:
+            return z
+        if link is jnp.exp:
+            return np.exp(z)
+        if link is jax.nn.sigmoid:
+            return 1 / (1 + np.exp(-z))
+        if link is jax.nn.softmax and z.ndim == 2:
+            odds = np.exp(z - z.max(axis=1, keepdims=True))
+            return odds / odds.sum(axis=1, keepdims=True)
+    rows = LINK_ROWS[0] if len(z) < LINK_ROWS[1] // 4 else LINK_ROWS[1]
+    padded = np.zeros((1 + len(z) // rows, rows, *z.shape[1:]))
+    padded.reshape(-1, *z.shape[1:])[: len(z)] = z
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+        return np.concatenate([_link_rows(link, block) for block in padded])[: len(z)]
+
+
+@partial(jax.jit, static_argnums=0)
+def _link_rows(link: Callable[..., Any], z: jax.Array) -> jax.Array:
+    return jax.vmap(link)(z)

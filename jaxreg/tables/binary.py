@@ -1,0 +1,107 @@
+"""Read Parquet files, workbooks and NumPy files."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from jaxreg.errors import InputError
+from jaxreg.inputs import listing
+from jaxreg.limits import require_memory
+from jaxreg.preparation.spelling import decimal_mark, tidy
+from jaxreg.preparation.table import Table
+from jaxreg.tables.layout import find_layout
+from jaxreg.tables.options import Reading
+from jaxreg.tables.trimming import require_width, trimmed
+
+HEAD_ROWS = 400  # these decide a sheet's layout
+MEMORY_PER_BYTE = 4  # of an archive's unpacked size: the cells, and the columns made of them
+
+
+def read_parquet(path: Path, reading: Reading) -> Table:
+    scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
+    cells = scan.select(pl.len()).collect().item() * len(scan.collect_schema())
+    require_memory(16 * cells, f"reading the {cells:,} cells of {path}")
+    frame = scan.collect()
+    return trimmed(str(path), frame.get_columns(), [tidy(name) for name in frame.columns], _row, ".", [])
+
+
+def read_numpy(path: Path, reading: Reading) -> Table:
+    """A matrix has numbered columns. A structured array, or an archive of arrays, has named ones."""
+    _require_room(path)
+    stored = np.load(path, mmap_mode="r", allow_pickle=False)
+    if isinstance(stored, np.ndarray):
+        arrays = {"": stored}
+    else:
+        with stored:
+            arrays = {name: stored[name] for name in stored.files}
+    if len(arrays) == 1:
+        (only,) = arrays.values()
+        arrays = {field: only[field] for field in only.dtype.names or ()} or {"": only}
+    names, columns = [], []
+    for name, array in arrays.items():
+        if array.ndim not in (1, 2) or array.dtype.kind not in "biufUSM":
+            raise InputError(
+                f"{path} holds an array of {array.dtype} with shape {array.shape}. "
+                "Save columns or matrices of real numbers or text."
+            )
+        if columns and len(array) != len(columns[0]):
+            raise InputError(f"the arrays in {path} differ in length. Save one row per observation in each.")
+        matrix = array[:, None] if array.ndim == 1 else array
+        require_width(str(path), len(columns) + matrix.shape[1])
+        wanted = {"f": np.float64, "S": str}.get(array.dtype.kind, array.dtype.newbyteorder("="))
+        columns += [pl.Series(np.array(column, dtype=wanted)) for column in matrix.T]
+        names += [name] if matrix.shape[1] == 1 else [f"{name}{j + 1}" for j in range(matrix.shape[1])]
+    return trimmed(str(path), columns, None if "" in arrays else names, _row, ".", [])
+
+
+def read_workbook(path: Path, reading: Reading) -> Table:
+    import fastexcel
+
+    _require_room(path)
+    book = fastexcel.read_excel(path.read_bytes())
+    sheets = book.sheet_names
+    if reading.sheet is not None:
+        sheets = [name for name in sheets if name.casefold() == reading.sheet.casefold()]
+        if not sheets:
+            raise InputError(
+                f"{path} has no sheet {reading.sheet!r}. Name one of {listing(book.sheet_names)}."
+            )
+    for name in sheets:
+        sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+        if sheet.width:
+            break
+    else:
+        raise InputError(f"{path} is empty. Give a table with a row for each observation.")
+    numbers = pl.DataFrame(book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float"))
+    columns = [_in_full(*pair) for pair in zip(pl.DataFrame(sheet), numbers, strict=True)]
+
+    head = zip(*(column.head(HEAD_ROWS).fill_null("").to_list() for column in columns), strict=True)
+    rows = [list(row) for row in head]
+    layout = find_layout(rows, reading.header, str(path), _row)
+    notes = list(layout.notes)
+    if len(sheets) > 1:
+        notes.insert(0, f"Read sheet {name!r}, of {len(sheets)}; --sheet chooses another.")
+    body = [column.slice(layout.start) for column in columns]
+    # The numbers' own cells always have a point, so only numbers typed as text can be in doubt.
+    typed_commas = decimal_mark(cell for row in rows[layout.start :] for cell in row if "," in cell) == ","
+    decimal = None if typed_commas else "."
+    return trimmed(str(path), body, layout.names, lambda row: _row(layout.start + row), decimal, notes)
+
+
+def _in_full(text: pl.Series, numbers: pl.Series) -> pl.Series:
+    """The reader rounds numbers that it turns into text, so those that lost digits are written out again."""
+    rounded = (text.cast(pl.Float64, strict=False) != numbers).fill_null(False)
+    return numbers.cast(pl.String).zip_with(rounded, text)
+
+
+def _require_room(path: Path) -> None:
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+        require_memory(MEMORY_PER_BYTE * size, f"unpacking {path}")
+
+
+def _row(position: int) -> str:
+    return f"row {position + 1}"
