@@ -56,9 +56,10 @@ class Autodiff:
         except InputError:
             raise
         except Exception as error:
+            cause = f"{type(error).__name__}: {error}".splitlines()[0].rstrip(".")
             raise InputError(
-                f"the model cannot be differentiated: {type(error).__name__}: {str(error).partition(chr(10))[0]} "
-                "Write it with jax.numpy, to return one number: loss(z, y), or J(params, X, y, lam)."
+                f"the model cannot be differentiated ({cause}). Write it with jax.numpy, to return one "
+                "number: loss(z, y), or J(params, X, y, lam)."
             ) from error
 
 

@@ -10,8 +10,7 @@ import numpy as np
 
 from jaxreg.checking.problem import Problem
 from jaxreg.checking.report import Finding
-from jaxreg.model import Params
-from jaxreg.rows.precision import working_precision
+from jaxreg.rows.precision import exact_arithmetic
 
 
 class Unusable(Exception):
@@ -30,25 +29,30 @@ class Candidate:
 
     def __init__(self, source: str, function: Any, problem: Problem, flat: bool = False) -> None:
         self.source, self.eps = source, float(np.finfo(problem.dtype).eps)
+        self.size = 1 if source == "cost" else problem.layout.size
         self._function, self._problem, self._flat = function, problem, flat
         self._weights_as = None if problem.weights is None else _weights_parameter(function)
+        self.misses_weights = problem.weights is not None and self._weights_as is None
         self._wants_jax: bool | None = None
         self._X = problem.X
         if problem.X is not None:  # refilled before each call, which is far quicker than a new copy
             shape = (len(problem.X), problem.X.shape[1] + 1) if flat else problem.X.shape
             self._X = np.empty_like(problem.X, shape=shape)
 
-    def __call__(self, point: np.ndarray, lam: float, stretch: float = 1.0) -> np.ndarray:
-        """`stretch` multiplies X, and y where it is not a label."""
-        with working_precision(self._problem.dtype), warnings.catch_warnings():
+    def __call__(
+        self, point: np.ndarray, lam: float, stretch: float = 1.0, extreme: bool = False
+    ) -> np.ndarray:
+        """`stretch` multiplies X, and y where it is not a label.
+
+        At an `extreme` probe an arithmetic error counts as NaN: `math` raises where NumPy overflows.
+        """
+        with exact_arithmetic(self._problem.dtype), warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)  # saturated points overflow on purpose
             try:
                 result = self._call(point, lam, stretch)
-            except (OverflowError, ZeroDivisionError, FloatingPointError):  # Python's words for inf and NaN
-                return np.full(1 if self.source == "cost" else len(point), np.nan)
             except (Exception, SystemExit) as error:
-                if str(error).startswith(("math domain error", "expected a positive input")):  # math.log(0)
-                    return np.full(1 if self.source == "cost" else len(point), np.nan)
+                if extreme and isinstance(error, ArithmeticError | ValueError):
+                    return np.full(self.size, np.nan)
                 message = f"it raised {type(error).__name__}: {error}"
                 raise Unusable(Finding("raised", message, source=self.source)) from error
             return self._read(result)
@@ -89,43 +93,52 @@ class Candidate:
         return self._function(params, X, y, float(lam), **{self._weights_as: weights})
 
     def _read(self, result: Any) -> np.ndarray:
-        problem, layout = self._problem, self._problem.layout
+        layout = self._problem.layout
         if self.source == "cost":
-            leaves, shapes, wanted = [result], [()], "one number"
+            leaves, shapes = [result], [()]
         elif self._flat:
-            shapes = [(layout.shapes[0][0] + 1, *layout.shapes[1])]
-            leaves, wanted = [result], f"one array of shape {shapes[0]}, like θ"
-        elif problem.model is not None:
-            shapes, wanted = list(layout.shapes), "(dw, db), of shapes {} and {}".format(*layout.shapes)
-            leaves = list(result) if isinstance(result, tuple | list) else [result]
+            leaves, shapes = [result], [(layout.shapes[0][0] + 1, *layout.shapes[1])]
+        elif self._problem.model is not None:
+            leaves, shapes = (
+                list(result) if isinstance(result, tuple | list) else [result],
+                list(layout.shapes),
+            )
         else:
             leaves, shapes = jax.tree.leaves(result), list(layout.shapes)
-            wanted = f"the structure of params, {_outline(layout.unpack(np.zeros(layout.size)))}"
-        arrays = [_real_array(leaf) for leaf in leaves]
-        if self.source == "cost" and arrays[0].size == 1:
-            arrays = [arrays[0].reshape(())]
+        arrays = _real_arrays(leaves)
+        if self.source == "cost":
+            arrays = [array.squeeze() for array in arrays]
         found = [array.shape for array in arrays]
         if found != shapes:
-            hint = ". The order is dw, then db" if len(found) == 2 and found[::-1] == shapes else ""
-            message = f"it returned {_outline(result)}. Return {wanted}{hint}"
+            hint = ", in that order" if found[::-1] == shapes else ""
+            message = f"it returned {_outline(result)}. Return {self._wanted(shapes)}{hint}"
             raise Unusable(Finding("shape", message, source=self.source))
-        floats = [
-            array.dtype for array in arrays if jnp.issubdtype(array.dtype, jnp.floating) and array.any()
-        ]
-        self.eps = max([self.eps, *(float(jnp.finfo(dtype).eps) for dtype in floats)])
+        for array in arrays:
+            if array.dtype != np.float64 and array.dtype.kind not in "iu" and array.any():
+                self.eps = max(self.eps, float(jnp.finfo(array.dtype).eps))
         if self._flat and self.source != "cost":
-            return layout.pack(Params(arrays[0][1:], arrays[0][0]))
+            arrays = [arrays[0][1:], arrays[0][0]]
         return layout.pack([array.astype(np.float64) for array in arrays])
 
+    def _wanted(self, shapes: list[Any]) -> str:
+        layout = self._problem.layout
+        if self.source == "cost":
+            return "one number"
+        if self._flat:
+            return f"one array of shape {shapes[0]}, like θ"
+        if self._problem.model is not None:
+            return f"(dw, db), of shapes {shapes[0]} and {shapes[1]}"
+        return f"the structure of params, {_outline(layout.unpack(np.zeros(layout.size)))}"
 
-def _real_array(value: Any) -> np.ndarray:
-    """The value as an array. Anything but real numbers gets a shape that matches nothing."""
+
+def _real_arrays(leaves: list[Any]) -> list[np.ndarray]:
+    """The leaves as arrays, or none at all unless each holds real numbers."""
     try:
-        array = np.asarray(value)
+        arrays = [np.asarray(leaf) for leaf in leaves]
     except (TypeError, ValueError, RuntimeError):
-        array = np.asarray(None)
-    real = jnp.issubdtype(array.dtype, jnp.floating) or array.dtype.kind in "iu"
-    return array if real else np.empty((0,) * 9)
+        return []
+    real = all(array.dtype.kind in "fiu" or array.dtype == jnp.bfloat16 for array in arrays)
+    return arrays if real else []
 
 
 def _outline(result: Any) -> str:

@@ -1,6 +1,7 @@
 """One source's answers beside the right ones, at every probe."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from jaxreg.checking.autodiff import Autodiff
 from jaxreg.checking.candidate import Candidate
 from jaxreg.checking.probes import Probes
 from jaxreg.checking.problem import Problem
-from jaxreg.checking.rounding import DOUBT, measure_noise
+from jaxreg.checking.rounding import DOUBT, Allowance, measure_noise, subgradient_slack
 
 NOISE_DEVIATIONS = 8  # wide, because the noise is estimated from a few samples
 NOISIEST = 0.05  # a difference above this share of the gradient's size is never put down to rounding
@@ -35,13 +36,30 @@ class Comparison:
         return ~np.isfinite(self.found) & np.isfinite(self.tolerance)
 
 
-def answers(candidate: Candidate, problem: Problem, probes: Probes) -> np.ndarray:
-    """The candidate at every probe where J is finite. Code that divides by λ is not held to λ = 0 unasked."""
-    found = np.full((*probes.cost.shape, 1 if candidate.source == "cost" else problem.layout.size), np.nan)
+def compare(
+    candidate: Candidate, problem: Problem, probes: Probes, allow: Callable[[float], Allowance]
+) -> Comparison:
+    """The candidate beside autodiff. `allow` gives the allowance for the precision that it answers in."""
+    found = _answers(candidate, problem, probes)
+    allowance = allow(candidate.eps)
+    if candidate.source != "cost":
+        slack = subgradient_slack(problem, probes)
+        nearest = probes.gradient + np.clip(np.nan_to_num(found - probes.gradient), -slack, slack)
+        return Comparison(candidate.source, found, nearest, allowance.gradient + allowance.relative * slack)
+    tolerance = allowance.cost
+    if not problem.built_in or problem.function.classifies:  # a clipped logarithm is usual, and harmless
+        tolerance = np.where(probes.saturated[:, None, None] & np.isfinite(found), np.inf, tolerance)
+    return Comparison("cost", found, probes.cost[..., None], tolerance)
+
+
+def _answers(candidate: Candidate, problem: Problem, probes: Probes) -> np.ndarray:
+    """The candidate wherever J is finite. Code that divides by λ is held to λ = 0 only if that was given."""
+    found = np.full((*probes.cost.shape, candidate.size), np.nan)
     for p, k in np.argwhere(np.isfinite(probes.cost)):
-        found[p, k] = candidate(probes.points[p], probes.lams[k])
-        if probes.lams[k] == 0 < problem.lam and not np.isfinite(found[p, k]).all():
-            found[p, k] = candidate(probes.points[p], NEGLIGIBLE * probes.lams[1])
+        point, saturated, unasked = probes.points[p], probes.saturated[p], probes.lams[k] == 0 < problem.lam
+        found[p, k] = candidate(point, probes.lams[k], extreme=saturated or unasked)
+        if unasked and not np.isfinite(found[p, k]).all():
+            found[p, k] = candidate(point, NEGLIGIBLE * probes.lams[1], extreme=saturated)
     return found
 
 
@@ -59,15 +77,13 @@ def allow_noise(
     """
     worst = comparison.excess.max(axis=2)
     suspects = np.argwhere((worst > 1) & (worst * relative < NOISIEST))
-    widened = Comparison(
-        comparison.source, comparison.found, comparison.expected, comparison.tolerance.copy()
-    )
+    widened = replace(comparison, tolerance=comparison.tolerance.copy())
     eps = float(np.finfo(problem.dtype).eps)
     for p, k in sorted(suspects.tolist(), key=lambda probe: -worst[tuple(probe)]):
         point, lam = probes.points[p], probes.lams[k]
 
         def theirs(stretch: float, point: np.ndarray = point, lam: float = lam) -> np.ndarray:
-            return candidate(point * stretch, lam * stretch, stretch)
+            return candidate(point * stretch, lam * stretch, stretch, extreme=True)
 
         def ours(stretch: float, point: np.ndarray = point, lam: float = lam) -> np.ndarray:
             cost, gradient = autodiff(point[None] * stretch, lam * stretch)
@@ -80,11 +96,21 @@ def allow_noise(
     return widened
 
 
-def smallest_seen(terms: np.ndarray, tolerance: np.ndarray, floor: np.ndarray) -> np.ndarray:
-    """For each entry, the least relative error in `terms` that would fail at some probe.
+def sensitivities(
+    comparison: Comparison, problem: Problem, probes: Probes, own: Allowance, terms: int = 2
+) -> tuple[float, float]:
+    """The least relative error that would surely fail, in the data term or (if `terms` is 2) the penalty.
 
-    It is NaN for a term that never rises above `floor`, the reference's own rounding: that term is absent.
+    The first figure holds for any one entry of a model, or leaf of a plain function; the second for any leaf.
+    A term that never rises above `own`, the rounding of autodiff itself, is absent and does not count.
     """
-    size = np.where(np.isfinite(terms), np.abs(terms), 0)
-    seen = np.where(size > 0, (DOUBT + 1) * tolerance / size, np.inf).min(axis=(0, 1))
-    return np.where((size > floor).any(axis=(0, 1)), seen, np.nan)
+    of_cost = comparison.source == "cost"
+    right, floor = (probes.cost[..., None], own.cost) if of_cost else (probes.gradient, own.gradient)
+    sizes = np.abs([np.broadcast_to(right[:, :1], right.shape), right - right[:, :1]][:terms])
+    usable = np.isfinite(comparison.found) & np.isfinite(sizes) & (sizes > 0)
+    seen = np.where(usable, (DOUBT + 1) * comparison.tolerance / sizes, np.inf).min(axis=(1, 2))
+    by_entry = np.where((sizes > floor).any(axis=(1, 2)), seen, np.nan)
+    if np.isnan(by_entry).all():
+        return np.inf, np.inf
+    by_leaf = by_entry if of_cost else problem.layout.by_leaf(np.fmin.reduce, by_entry)
+    return float(np.nanmax(by_entry if problem.model else by_leaf)), float(np.nanmax(by_leaf))

@@ -1,4 +1,4 @@
-"""Name the mistake. The answer at λ = 0 is the data term and the rest is the penalty; each is fitted apart."""
+"""Name the mistake. The answer at λ = 0 is the data term, the rest is the penalty, and each is fitted."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -137,14 +137,15 @@ class _Diagnosis:
             return [], nowhere
         if (factor := term.factor(self.m)) is not None:
             return [self._scale(name, factor, wrong)], nowhere
+        if self.problem.model is None:
+            spans = [span for span in self.layout.spans if wrong[span].any()]
+            parts = [wrong & np.isin(np.arange(len(wrong)), np.r_[span]) for span in spans]
+            return [self._entries(name, term.only(part).factor(self.m), part) for part in parts], wrong
         factor = term.only(wrong).factor(self.m)
-        all_of_w = self.problem.model is not None and np.array_equal(
-            wrong, present & ~self.problem.intercepts
-        )
-        if factor is not None and all_of_w:
+        if factor is not None and np.array_equal(wrong, present & ~self.problem.intercepts):
             return [self._scale(name, factor, wrong, partly=True)], nowhere
         right = present & ~wrong
-        reshaped = name == "penalty" and self.problem.model and factor is None and wrong.sum() > right.sum()
+        reshaped = name == "penalty" and factor is None and wrong.sum() > right.sum()
         if right.any() and not reshaped:
             return [self._entries(name, factor, wrong)], wrong
         apart = replace(term, expected=term.typical_factor() * term.expected).wrong

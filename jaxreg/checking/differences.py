@@ -9,10 +9,9 @@ from jaxreg.checking.probes import Probes, away_from_zero
 from jaxreg.checking.problem import Problem
 from jaxreg.checking.rounding import DOUBT, cost_sizes
 
-FIRST_STEP = 0.03  # in units of `Probes.unit`
 RATIO = 6.0  # between one step and the next
-STEPS = 10  # the last, 3e-9, fits between the kinks of a large ReLU network
-SMOOTH_STEPS = 5  # enough for a built-in model
+STEPS = 10  # the last, about 3e-9 units, fits between the kinks of a large ReLU network
+SMOOTH = 1e5  # the coarser half of the steps is enough if its error is within this many roundings of J
 SETTLED = 1e-2  # estimates that differ by more than this share of their size have not begun to converge
 
 
@@ -45,7 +44,7 @@ class Differences:
 
     def __init__(self, problem: Problem, probes: Probes, autodiff: Autodiff, eps: float) -> None:
         self._problem, self._probes, self._autodiff = problem, probes, autodiff
-        self._steps = FIRST_STEP * RATIO ** -np.arange(SMOOTH_STEPS if problem.built_in else STEPS)
+        self._steps = eps**0.1 * RATIO ** -np.arange(STEPS)  # from 0.03 units in float64
         self._rounding = 4 * eps * cost_sizes(probes)
         # An entry that J ignores has no unit, but a gradient could still be wrong there.
         self.unit = np.where(probes.unit > 0, probes.unit, 1)
@@ -61,14 +60,20 @@ class Differences:
         return self.along(points, lams, self.unit * away_from_zero(rng, (len(points), len(self.unit))))
 
     def along(self, points: np.ndarray, lams: np.ndarray, directions: np.ndarray) -> Slopes:
-        probes, offsets = self._probes, np.concatenate([self._steps, -self._steps])
-        costs = [
-            self._autodiff.costs(probes.points[p] + np.outer(offsets, direction), probes.lams[k])
-            for p, k, direction in zip(points, lams, directions, strict=True)
-        ]
-        ahead, behind = np.split(np.array(costs) - probes.cost[points, lams][:, None], 2, axis=1)
-        values, errors = _extrapolate(ahead, behind, self._steps, self._rounding[points, lams][:, None])
+        values, errors = np.array(list(map(self._slope, points, lams, directions))).T
         return Slopes(points, lams, directions, values, errors)
+
+    def _slope(self, p: int, k: int, direction: np.ndarray) -> tuple[float, float]:
+        probes, changes = self._probes, np.empty((2, 0))
+        for steps in np.split(self._steps, 2):
+            costs = self._autodiff.costs(
+                probes.points[p] + np.outer([steps, -steps], direction), probes.lams[k]
+            )
+            changes = np.hstack([changes, costs.reshape(2, -1) - probes.cost[p, k]])
+            value, error = _extrapolate(changes, self._steps[: changes.shape[1]], self._rounding[p, k])
+            if error <= SMOOTH * self._rounding[p, k]:
+                break
+        return value, error
 
     def entries(self, p: int, k: int, indices: np.ndarray) -> Slopes:
         """Single entries of the gradient at one probe, each times its unit."""
@@ -76,24 +81,25 @@ class Differences:
         return self.along(np.full(len(indices), p), np.full(len(indices), k), directions)
 
 
-def _extrapolate(
-    ahead: np.ndarray, behind: np.ndarray, steps: np.ndarray, rounding: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Richardson's method, given J(θ ± h d) − J(θ) for each step h.
+def _extrapolate(changes: np.ndarray, steps: np.ndarray, rounding: float) -> tuple[float, float]:
+    """Richardson's method, given J(θ + h d) − J(θ) and J(θ − h d) − J(θ) for each step h.
 
     The odd part tends to the slope. The even part tends to the gap between the one-sided slopes, which is 0
-    unless a kink is near. The error is that gap, plus the change at the next step, plus rounding.
+    unless a kink is near. The error is that gap, plus the change at the next step, plus rounding. Second
+    order competes with sixth, since it needs fewer steps that are free of kinks.
     """
-    slope = _cancel(_cancel((ahead - behind) / (2 * steps), 2), 4)
-    gap = _cancel(_cancel((ahead + behind) / steps, 1), 3)
-    change, slope, finest = np.abs(np.diff(slope)) + np.abs(gap[:, :-1]), slope[:, :-1], steps[3:]
-    noise = np.fmax(rounding, change[:, -1:] * finest[-1]) / finest
-    settled = change <= SETTLED * np.abs(slope) + DOUBT * rounding / finest
-    errors = np.where(settled & np.isfinite(change + noise), change + noise, np.inf)
-    best = np.arange(len(slope)), errors.argmin(axis=1)
-    return slope[best], errors[best]
+    ahead, behind = changes
+    central, gap = (ahead - behind) / (2 * steps), _cancel((ahead + behind) / steps, 1)
+    sixth, sixth_gap = _cancel(_cancel(central, 2), 4), _cancel(gap, 3)
+    doubts = [np.abs(np.diff(central)) + np.abs(gap), np.abs(np.diff(sixth)) + np.abs(sixth_gap[:-1])]
+    noise = np.fmax(rounding, min(doubt[-1] for doubt in doubts) * steps[-1])  # what the finest steps show
+    slope, doubt = np.append(central[:-1], sixth[:-1]), np.concatenate(doubts)
+    finest = np.append(steps[:-1], steps[2:-1])
+    settled = doubt <= SETTLED * np.abs(slope) + RATIO * rounding / finest
+    errors = np.where(settled & np.isfinite(doubt + noise), doubt + noise / finest, np.inf)
+    return slope[errors.argmin()], errors.min()
 
 
 def _cancel(estimates: np.ndarray, power: int) -> np.ndarray:
     """Combine neighbouring steps so that the error in h**power drops out."""
-    return (RATIO**power * estimates[:, 1:] - estimates[:, :-1]) / (RATIO**power - 1)
+    return (RATIO**power * estimates[1:] - estimates[:-1]) / (RATIO**power - 1)

@@ -1,5 +1,7 @@
 """Find a gradient's wrong entries by finite differences, for when autodiff cannot be trusted."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from jaxreg.checking import wording
@@ -33,66 +35,70 @@ def locate(
     excess = slopes.excess(suspect.found, suspect.tolerance)
     ordinary = excess * probes.random[slopes.points]
     worst = np.argmax(ordinary if ordinary.max() > DOUBT else excess)
-    search = _Search(suspect, differences, slopes.points[worst], slopes.lams[worst], slopes.directions[worst])
+    p, k = slopes.points[worst], slopes.lams[worst]
+    other = next(int(q) for q in np.flatnonzero(probes.random) if q != p)
+    search = _Search(suspect, differences, (p, other), k, slopes.directions[worst])
     leaves = [np.arange(size)[span] for span in problem.layout.spans]
     wrong = [leaf for leaf in leaves if len(leaf) and search.is_wrong(leaf)]
     findings = [search.finding(leaf, problem) for leaf in wrong]
-    message = f"its slope along a random direction is not that of J, at a {probes.labels[search.p]} point"
+    message = f"its slope along a random direction is not that of J, at a {probes.labels[p]} point"
     return findings or [Finding("unexplained", message, source=suspect.source)]
 
 
+@dataclass(frozen=True)
 class _Search:
-    """Tests sets of entries at one probe, by the slope along the part of a direction that lies in them."""
+    """Tests sets of entries at a probe, by the slope along the part of a direction that lies in them.
 
-    def __init__(
-        self, suspect: Comparison, differences: Differences, p: int, k: int, direction: np.ndarray
-    ) -> None:
-        self._suspect, self._differences, self._direction = suspect, differences, direction
-        self.p, self.k = p, k
+    The first of `points` is searched. The second confirms that a ratio found there is a constant factor.
+    """
+
+    suspect: Comparison
+    differences: Differences
+    points: tuple[int, int]
+    k: int
+    direction: np.ndarray
 
     def is_wrong(self, entries: np.ndarray) -> bool:
-        part = np.zeros((1, len(self._direction)))
-        part[0, entries] = self._direction[entries]
-        slopes = self._differences.along(np.array([self.p]), np.array([self.k]), part)
-        return slopes.contradict(self._suspect.found, self._suspect.tolerance)
+        part = np.zeros((1, len(self.direction)))
+        part[0, entries] = self.direction[entries]
+        slopes = self.differences.along(np.array(self.points[:1]), np.array([self.k]), part)
+        return slopes.contradict(self.suspect.found, self.suspect.tolerance)
 
     def finding(self, leaf: np.ndarray, problem: Problem) -> Finding:
-        found = self._suspect.found[self.p, self.k]
-        tried = leaf if len(leaf) <= FEW else self._sample(leaf, found)
-        wrong, factor = self._singly(tried)
-        partial = False
-        if len(wrong) == len(tried):
-            wrong = leaf
-        elif len(leaf) > FEW:
-            wrong = np.array(self._bisect(leaf, MOST_FOUND), int)
-            partial, factor = len(wrong) == MOST_FOUND, self._singly(wrong)[1] if len(wrong) else None
-        mask = np.isin(np.arange(len(found)), wrong if len(wrong) else leaf)
-        where = problem.layout.places(mask)
+        sizes = np.abs(self.suspect.found[self.points[0], self.k])
+        # A large leaf is sampled at the largest entry of each stretch, since a 0 is often rightly so.
+        tried = (
+            leaf
+            if len(leaf) <= FEW
+            else [part[sizes[part].argmax()] for part in np.array_split(leaf, SAMPLED)]
+        )
+        wrong = [entry for entry in tried if self.is_wrong(np.array([entry]))]
+        whole = len(wrong) == len(tried)
+        if not whole and len(leaf) > FEW:
+            wrong = self._bisect(leaf, MOST_FOUND)
+        mask = np.isin(np.arange(len(sizes)), leaf if whole or not wrong else wrong)
+        where, factor = problem.layout.places(mask), self._factor(np.array(wrong[:2])) if wrong else None
         message = wording.wrong_entries(where, "gradient", factor, problem.m)
-        if partial:
+        if not whole and len(leaf) > FEW and len(wrong) == MOST_FOUND:
             message += f". The search stopped at {MOST_FOUND}: {problem.layout.leaves(mask)[0]} may hold more"
-        return Finding("coordinate", message, factor, where, self._suspect.source)
+        return Finding("coordinate", message, factor, where, self.suspect.source)
 
-    @staticmethod
-    def _sample(leaf: np.ndarray, found: np.ndarray) -> np.ndarray:
-        """The largest entry of each stretch of the leaf, since an entry that is 0 is often rightly so."""
-        return np.array([part[np.argmax(np.abs(found[part]))] for part in np.array_split(leaf, SAMPLED)])
-
-    def _singly(self, entries: np.ndarray) -> tuple[np.ndarray, float | None]:
-        """Those of the entries that are wrong, and the factor that they share, if any."""
-        slopes = self._differences.entries(self.p, self.k, entries)
-        wrong = slopes.excess(self._suspect.found, self._suspect.tolerance) > DOUBT
-        ratios = (self._suspect.found[self.p, self.k] * self._differences.unit)[entries] / slopes.values
-        ratios = ratios[wrong]
-        shared = len(ratios) > 1 and np.isfinite(ratios).all() and np.allclose(ratios, ratios[0], rtol=1e-4)
-        return entries[wrong], float(f"{ratios[0]:.5g}") if shared else None
+    def _factor(self, entries: np.ndarray) -> float | None:
+        found = self.suspect.found[:, self.k, entries] * self.differences.unit[entries]
+        ratios = np.ravel(
+            [found[p] / self.differences.entries(p, self.k, entries).values for p in self.points]
+        )
+        shared = np.isfinite(ratios).all() and np.allclose(ratios, ratios[0], rtol=1e-4, atol=0)
+        return float(f"{ratios[0]:.5g}") if shared and abs(ratios[0] - 1) > 1e-3 else None
 
     def _bisect(self, entries: np.ndarray, most: int) -> list[int]:
-        """Up to `most` wrong entries of a set that holds at least one."""
+        """Up to `most` wrong entries of a set that seems to hold one."""
         if len(entries) == 1:
-            return [int(entries[0])]
+            return [int(entries[0])] if self.is_wrong(entries) else []
         first, second = np.array_split(entries, 2)
-        found = self._bisect(first, most) if self.is_wrong(first) else []
+        if not self.is_wrong(first):
+            return self._bisect(second, most)
+        found = self._bisect(first, most)
         if len(found) < most and self.is_wrong(second):
             found += self._bisect(second, most - len(found))
         return found

@@ -75,7 +75,7 @@ class Problem:
         return vectors.reshape(*vectors.shape[:-1], self.X.shape[1] + 1, -1)
 
     def pooled(self, gradients: np.ndarray) -> np.ndarray:
-        """The size that each entry of a gradient has when its sum does not cancel, read off its neighbours."""
+        """The size of each entry of a gradient if its sum did not cancel, read off its neighbours."""
         sizes = np.where(np.isfinite(gradients), np.abs(gradients), 0)
         if self.model is None:
             return self.layout.by_leaf(np.max, sizes) + LEAK * sizes.max(axis=-1, keepdims=True)

@@ -37,11 +37,16 @@ def wrong_entries(places: list[str], term: str, factor: float | None, m: float) 
 
 def when(wrong: np.ndarray, probes: Probes) -> str:
     """Which probes are marked in `wrong`, (points, λ), if those are only some."""
-    labels = dict.fromkeys(probes.labels[wrong.any(axis=1)].tolist())
-    if "random" in labels:
-        return "" if wrong[:, 0].any() else ", when λ > 0"
-    names = {"zero": "zero", "saturated": "saturated points"}
-    return ", only at " + " and ".join(names.get(label, "the given params") for label in labels)
+    if wrong[probes.random].any():
+        return "" if wrong[:, 0].any() else " when λ > 0"
+    return f" only at {points(wrong.any(axis=1), probes)}"
+
+
+def points(marked: np.ndarray, probes: Probes) -> str:
+    names = {"zero": "zero", "random": "random points", "saturated": "saturated points"}
+    return " and ".join(
+        dict.fromkeys(names.get(label, "the given params") for label in probes.labels[marked])
+    )
 
 
 def listed(places: list[str], most: int = 6) -> str:
