@@ -35,18 +35,31 @@ def stretches(lams: np.ndarray) -> list[Stretch]:
     return [Stretch(np.array(group), rest[nearest == g]) for g, group in enumerate(groups)]
 
 
-def interpolation(known: np.ndarray, wanted: np.ndarray, order: int) -> tuple[np.ndarray, np.ndarray]:
-    """Which of the `known` λ to use, and their weights (wanted, used), for predicting θ at `wanted` λ.
+def predict(known: np.ndarray, answers: np.ndarray, wanted: np.ndarray, order: int, noise: float) -> np.ndarray:
+    """θ at the `wanted` λ, (F, wanted, ...), from the `answers` (F, known, ...) at the `order` nearest λ.
 
-    The interpolant is rational, with its poles at negative λ between the nodes, because a ridge path is a
-    sum of terms 1 / (s + λ). That is far more accurate than a polynomial in log λ, and stays bounded.
+    Minimal rational interpolation: θ(λ) = Σ q θ / (λ − λ_i) ÷ Σ q / (λ − λ_i), with q the combination of the
+    known answers that comes nearest to zero. That puts the poles where the path has its own; it is exact for a
+    ridge path of few terms, and gains two digits or more over a polynomial in log λ. Among combinations that
+    are zero to within `noise`, q stays near alternating weights, which have no pole at positive λ.
     """
     distance = np.abs(np.log(known) - np.log(np.maximum(wanted, 1e-300)).mean())
     used = np.sort(np.argsort(distance)[:order])
-    nodes = known[used]
-    poles = np.sqrt(nodes[1:]) * np.sqrt(nodes[:-1])
-    weights = np.ones((len(wanted), len(nodes)))
-    for i, node in enumerate(nodes):
-        others, x = np.delete(nodes, i), wanted[:, None]
-        weights[:, i] = np.prod((x - others) / (node - others) * (node + poles) / (x + poles), axis=1)
-    return used, weights
+    nodes, answers = known[used], answers[:, used]
+    flat = answers[..., 1:].swapaxes(0, 1).reshape(len(used), -1)
+    size = np.linalg.norm(flat, axis=1)
+    q = (-1.0) ** np.arange(len(used)) * np.sqrt(nodes)
+    if len(used) > 1 and size.all():
+        _, strength, V = np.linalg.svd(np.linalg.qr((flat / size[:, None]).T, mode="r"))
+        strength = np.r_[strength, np.zeros(len(used) - len(strength))]
+        q = V.T @ (V @ (q * size) / (strength**2 + noise**2)) / size
+    weights = q / (wanted[:, None] - nodes)
+    weights = np.nan_to_num(weights / weights.sum(axis=1, keepdims=True))
+    found = (weights @ answers.reshape(*answers.shape[:2], -1)).reshape(len(answers), -1, *answers.shape[2:])
+    # A prediction that lands on a stray pole, or far beyond the nodes, gives way to the nearest answer.
+    nearest = np.abs(np.log(nodes) - np.log(np.maximum(wanted, 1e-300))[:, None]).argmin(axis=1)
+    reach = np.maximum(1, nodes[nearest] / wanted)
+    length = np.linalg.norm(found[..., 1:].swapaxes(0, 1).reshape(len(wanted), -1), axis=1)
+    wild = ~(length <= np.minimum(1.5 * reach, 100) * size[nearest])
+    found[:, wild] = answers[:, nearest[wild]]
+    return found

@@ -82,7 +82,7 @@ def descend(
         good = (rise < -1e-4 * fall - noise) | ((rise <= noise) & (slope <= 0.8 * fall))
         accept = good & jnp.isfinite(value + slope) & ~(s.error <= aim)
 
-        newton = inverse.apply(gradient)
+        newton = inverse.apply(gradient, lams, setting.ridge)
         bent = (s.passes > 0) & (slope + fall > 1e-8 * fall)
         change = jnp.where(
             _wide(bent), jnp.stack([trial - s.theta, gradient - s.gradient, newton - s.newton]), 0

@@ -28,6 +28,7 @@ class Bend(NamedTuple):
 
 class FoldGuide(NamedTuple):
     inverse: hessians.Inverse
+    lam: float
     curvature: np.ndarray  # (m, k): what each row gave to the Hessian
     floor: float  # a row's curvature under this is nothing beside the penalty
     gains: np.ndarray  # (2, 2): how rounding in the gradient and in z reaches (b, w)
@@ -114,8 +115,7 @@ class Guides:
                     break
             assert inverse is not None
             used = used * problem.train[f][:, None]
-            return FoldGuide(
-                inverse, used, floors[f], self._gains(f, inverse.matrix, used), dtype == np.float32
+            return FoldGuide(inverse, lams[f], used, floors[f], self._gains(f, inverse.matrix, used), dtype == np.float32
             )
 
         made = dict(zip(folds, in_lanes(one, folds, place, size**2 * (size + m * (not pooled))), strict=True))
@@ -124,7 +124,9 @@ class Guides:
         matrices = aligned_zeros((len(guides), k, width, k, width), place.dtype)
         for matrix, guide in zip(matrices, guides, strict=True):
             matrix[:, :d, :, :d] = guide.inverse.matrix.reshape(k, d, k, d)
-        return Guide(guides, hessians.Inverses(place.put(matrices.reshape(len(guides), k * width, -1))))
+        matrices = place.put(matrices.reshape(len(guides), k * width, -1))
+        terms = 1 if problem.lams.shape[1] == 1 else 3 if m > 3 * size else 2  # while they cost less than a pass
+        return Guide(guides, hessians.Inverses(matrices, place.put([g.lam for g in guides]), place.put(np.int32(terms))))
 
     def _floor(self, fold: int, lam: float, bend: Bend) -> float:
         columns = self.columns[fold]

@@ -20,10 +20,26 @@ PAIRS = 2**20  # entries of the rows' products that are formed at once, for seve
 @dataclass(frozen=True)
 class Inverses:
     matrices: Array  # (F, k d, k d)
+    lams: Array  # (F,), at which each was made
+    terms: Array  # of the series in `apply`
 
-    def apply(self, gradient: Array) -> Array:
-        flat = gradient.reshape(*gradient.shape[:2], -1)
-        return jnp.einsum("fai,fij->faj", flat, self.matrices).reshape(gradient.shape)
+    def apply(self, gradient: Array, lams: Array, ridge: Array) -> Array:
+        """(H + λP)⁻¹ g for each cell, from M = (H + μP)⁻¹ at a μ nearby.
+
+        That is (I + (λ − μ) M P)⁻¹ M g, and the matrix has its eigenvalues between 1 and λ/μ, so a few
+        Chebyshev steps invert it: to 8% with two, and to 2% with three, when λ/μ is 2.3.
+        """
+        mu = self.lams[:, None]
+        excess = jnp.where(mu > 0, lams / mu - 1, 0)[..., None, None]
+        change = (lams - mu)[..., None, None] * ridge[:, None, None]
+
+        def step(i: Array, x: Array) -> Array:
+            flat = (gradient - change * x).reshape(*x.shape[:2], -1).astype(self.matrices.dtype)
+            product = jnp.einsum("fai,fij->faj", flat, self.matrices).reshape(x.shape)
+            node = (1 - jnp.cos(jnp.pi * (i + 0.5) / self.terms)).astype(x.dtype) / 2
+            return x + (product - x) / (1 + excess * node)
+
+        return jax.lax.fori_loop(0, self.terms, step, jnp.zeros_like(gradient))
 
 
 class Inverse(NamedTuple):

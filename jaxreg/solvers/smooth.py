@@ -24,7 +24,7 @@ PROBES = 32
 MARGIN = 5  # a cell is done at tol / MARGIN, which allows for the guide's inexactness
 PATIENCE = 12  # passes before a guide is renewed
 SHARED_ROUNDS, ROUNDS = 3, 100  # guides for several λ together, and then for one alone
-EXTRAPOLATION, INTERPOLATION = 4, 12  # nodes in a prediction
+EXTRAPOLATION, INTERPOLATION = 8, 16  # nodes in a prediction
 CHEAP_PASS = 1e6  # operations; below this, further digits and idle cells cost next to nothing
 
 
@@ -122,8 +122,8 @@ class _Path:
             start[..., 0] = self.shape.start
             return start
         lams, nodes = self.problem.lams[0], np.array(self.nodes)
-        used, weights = continuation.interpolation(lams[nodes], lams[at], order if self.shape.convex else 1)
-        return np.einsum("an,fnkd->fakd", weights, self.refined[:, nodes[used]])
+        order, noise = order if self.shape.convex else 1, self.problem.tol / 100
+        return continuation.predict(lams[nodes], self.refined[:, nodes], lams[at], order, noise)
 
     def _solve(self, at: np.ndarray, start: np.ndarray, guide: Guide | None, is_node: bool) -> Guide | None:
         """Solve these λ together, and then alone any that resist. Returns a guide that served them all."""
@@ -191,7 +191,7 @@ class _Path:
         bend = self.guides.bend(theta[:, middle])
         if np.isfinite(bend.curvature).all():
             return theta, bend
-        theta = self._predict(np.zeros(theta.shape[1], int), 1)
+        theta = self.refined[:, self.nodes[-1:] * theta.shape[1]] if self.nodes else np.zeros_like(theta)
         return theta, self.guides.bend(theta[:, middle])
 
     def _descend(
