@@ -1,0 +1,1 @@
+"""Time, peak memory and true error of jaxreg beside its peers. See docs/benchmark.md."""

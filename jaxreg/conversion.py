@@ -1,0 +1,143 @@
+"""The same penalty, in the terms of other libraries."""
+
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from jaxreg.errors import InputError
+from jaxreg.inputs import listing, read_nonnegative, read_numbers
+from jaxreg.model import Model
+from jaxreg.penalties import elastic_net
+
+# The models for which each library minimizes the same loss.
+_MODELS = {
+    "scikit-learn": ("linear", "logistic", "softmax", "poisson"),
+    "glmnet": ("linear", "logistic", "softmax", "poisson"),
+    "glum": ("linear", "logistic", "poisson"),
+}
+
+
+def convert_lam(
+    lam: Any, to: str, *, model: Model, m: float, y: Any = None, weights: Any = None
+) -> dict[str, Any]:
+    """The arguments that give `model`'s penalty at `lam` in "scikit-learn", "glmnet" or "glum".
+
+    `lam` is a number or a list. `m` is the number of training rows, or their total weight. glmnet's ridge
+    penalty for least squares depends on the spread of `y`, so give that too, with any row `weights`.
+    scikit-learn's arguments are for `Ridge` (linear, L2), `ElasticNet` (linear, otherwise),
+    `LogisticRegression` or `PoissonRegressor`. They are for a fit with `standardize=False`.
+    """
+    library, lam, m = _read_library(to, model), read_nonnegative(lam, "lam"), _read_rows(m)
+    r, p = model.penalty.ratio, model.penalty.weights
+    arguments: dict[str, Any]
+    if library == "glmnet":
+        k = r + (1 - r) * _glmnet_scale(model, y, weights) if r < 1 else 1.0
+        arguments = {"lambda": k * lam / m, "alpha": r / k, "standardize": False}
+        if p is not None and p.any():  # glmnet rescales its factors to a mean of 1
+            arguments |= {"lambda": k * lam / m * p.mean(), "penalty.factor": p.copy()}
+        elif p is not None:
+            arguments["lambda"] = 0 * lam
+    elif library == "glum":
+        arguments = {"alpha": lam / m, "l1_ratio": r}
+        if p is not None:
+            arguments |= {"P1": p.copy(), "P2": p.copy()}
+    else:
+        arguments = _to_scikit_learn(lam, model, m)
+    if not model.intercept:
+        arguments["intercept" if library == "glmnet" else "fit_intercept"] = False
+    return {name: _plain(value) for name, value in arguments.items()}
+
+
+def recover_lam(
+    arguments: dict[str, Any], library: str, *, model: Model, m: float, y: Any = None, weights: Any = None
+) -> dict[str, Any]:
+    """The inverse of `convert_lam`: the `model` and `lam` that give the penalty of a library's `arguments`.
+
+    The share of L1 is read from `arguments`, where they have one. All else stays as in `model`.
+    """
+    library = _read_library(library, model)
+    strength, share = {"glmnet": ("lambda", "alpha")}.get(library, ("alpha", "l1_ratio"))
+    if library == "scikit-learn" and model.classifies:
+        strength = "C"
+    if not isinstance(arguments, dict) or strength not in arguments:
+        raise InputError(f"the arguments have no {strength!r}. Give a dict with {library}'s {strength}.")
+    r = elastic_net(arguments.get(share, model.penalty.ratio)).ratio
+    if library == "glmnet" and share in arguments and r < 1:
+        r /= r + (1 - r) / _glmnet_scale(model, y, weights)
+    model = replace(model, penalty=elastic_net(r, model.penalty.weights))
+
+    unit = convert_lam(1.0, library, model=model, m=m, y=y, weights=weights)[strength]
+    if library == "scikit-learn" and model.name == "linear" and share in arguments:
+        unit = 1 / m  # ElasticNet, even at l1_ratio=0, averages the loss that Ridge sums
+    value = arguments[strength]
+    if strength == "C":
+        with np.errstate(divide="ignore"):
+            value = 1 / np.asarray(value, dtype=float)
+    lam = read_nonnegative(value, "1/C" if strength == "C" else strength)
+    return {"model": model, "lam": _plain(lam / unit if unit else 0 * lam)}
+
+
+def _to_scikit_learn(lam: np.ndarray, model: Model, m: float) -> dict[str, Any]:
+    r = model.penalty.ratio
+    if model.penalty.weights is not None:
+        raise InputError("scikit-learn has no per-feature penalty weights. Convert to glum or glmnet.")
+    if model.classifies:
+        with np.errstate(divide="ignore"):
+            arguments: dict[str, Any] = {"C": 1 / lam}
+        if r:
+            arguments["l1_ratio"] = r
+            if tuple(map(int, version("scikit-learn").split(".")[:2])) < (1, 8):
+                arguments["penalty"] = "elasticnet"  # without it, those versions ignore l1_ratio
+        return arguments
+    if model.name == "linear":
+        return {"alpha": lam / m, "l1_ratio": r} if r else {"alpha": lam}
+    if r:
+        raise InputError(
+            "scikit-learn's PoissonRegressor has only the L2 penalty. Convert to glum or glmnet."
+        )
+    return {"alpha": lam / m}
+
+
+def _glmnet_scale(model: Model, y: Any, weights: Any) -> float:
+    """What glmnet divides y by before it fits least squares, which weakens its ridge term by as much."""
+    if model.name != "linear":
+        return 1.0
+    if y is None:
+        raise InputError("glmnet's ridge penalty for least squares depends on the spread of y. Give y.")
+    y = read_numbers(y, "y").astype(np.float64)
+    s = np.ones(y.size) if weights is None else read_nonnegative(weights, "weights")
+    if y.ndim != 1 or s.shape != y.shape or not s.any():
+        raise InputError(
+            f"y has shape {y.shape}. Give one target, and one weight per row, not all zero, if there are any."
+        )
+    if model.intercept:
+        y = y - y[s.argmax()]  # a constant y becomes exactly 0
+        y = y - np.average(y, weights=s)
+    if not y[s > 0].any():
+        raise InputError("y is constant, which glmnet cannot fit. Give the targets of the training rows.")
+    return float(np.sqrt(np.average(y**2, weights=s)))
+
+
+def _read_library(name: str, model: Model) -> str:
+    library = "scikit-learn" if name == "sklearn" else name
+    if not isinstance(library, str) or library not in _MODELS:
+        raise InputError(f"the library is {name!r}. Give one of {listing(list(_MODELS))}.")
+    if not isinstance(model, Model):
+        raise InputError(f"model is {model!r}. Give a model, such as jaxreg.logistic().")
+    if model.name not in _MODELS[library]:
+        raise InputError(f"{library} has no loss equal to {model!r}. Use {listing(_MODELS[library])}.")
+    return library
+
+
+def _read_rows(m: Any) -> float:
+    rows = read_nonnegative(m, "m")
+    if rows.ndim or rows == 0:
+        raise InputError(f"m is {m!r}. Give the number of training rows, or their total weight.")
+    return float(rows)
+
+
+def _plain(value: Any) -> Any:
+    """A Python number in place of a NumPy scalar."""
+    return value.item() if isinstance(value, np.ndarray | np.generic) and value.ndim == 0 else value
