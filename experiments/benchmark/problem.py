@@ -1,0 +1,68 @@
+"""What every tool is given and what it returns. NumPy only, since some peers have their own environment."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+FOLDS = 5
+HUBER_DELTA = 1.0  # the noise has unit scale, so that both branches of the loss are used
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to do with the data."""
+
+    model: str  # linear, logistic, softmax, poisson or huber
+    ratio: float = 0.0  # the share of L1
+    kind: str = "sweep"  # sweep (over folds), loo, fit or predict
+    standardize: bool = False
+    targets: int = 1  # above 1, each has its own λ
+    user_loss: bool = False  # jaxreg is given the logistic loss as a user would write it
+
+    @property
+    def fold_lam(self) -> str:
+        return "per_row" if self.ratio else "same"
+
+    @property
+    def sweeps(self) -> bool:
+        return self.kind in ("sweep", "loo")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A job with its data. `lams` descends, and `folds` numbers each row's fold."""
+
+    job: Job
+    X: np.ndarray
+    y: np.ndarray
+    lams: np.ndarray
+    folds: np.ndarray
+
+    def save(self, folder: Path) -> None:
+        (folder / "job.json").write_text(json.dumps(asdict(self.job)))
+        for name in _ARRAYS:
+            np.save(folder / f"{name}.npy", getattr(self, name))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Problem":
+        job = Job(**json.loads((folder / "job.json").read_text()))
+        return cls(job, *(np.load(folder / f"{name}.npy") for name in _ARRAYS))
+
+
+_ARRAYS = ("X", "y", "lams", "folds")
+
+
+class Answer(NamedTuple):
+    """Fits on all rows, in the data's units: one per λ or, with several targets, one per target.
+
+    `lams` is (P,), `w` is (P, n) and `b` is (P,); for softmax, `w` and `b` gain an axis of classes.
+    `score` is the mean held-out loss at each λ of the grid, and is empty where a tool does not give it.
+    """
+
+    lams: np.ndarray
+    w: np.ndarray
+    b: np.ndarray
+    score: np.ndarray = np.empty(0)

@@ -1,0 +1,185 @@
+"""Results as Markdown tables."""
+
+import math
+import os
+import platform
+import re
+import statistics
+from collections.abc import Iterable
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from experiments.benchmark import environments
+from experiments.benchmark.cases import CASES
+from experiments.benchmark.measure import Result
+from experiments.benchmark.tools import TOOLS
+
+GB = 1e9
+
+
+class Row(NamedTuple):
+    """A result of jaxreg, with the peers' results on the same case."""
+
+    ours: Result
+    peers: list[Result]
+
+    def fastest(self, accurate: bool = False) -> Result | None:
+        """The peer with the least time: at its defaults, or among the `accurate`. A cut one gives a bound."""
+        if accurate:
+            rivals = [r for r in self.peers if r.accurate or r.cut_at]
+        else:
+            rivals = [r for r in self.peers if r.tol is None and not r.failure]
+        if accurate and not any(r.accurate or r.tol for r in rivals):
+            return None  # none was tightened, and a cut at the defaults says little about that
+        return min(rivals, key=_at_least, default=None)
+
+    @property
+    def rival(self) -> Result | None:
+        """The peer that the headline ratio is to. Single fits are compared at equal accuracy."""
+        return self.fastest(accurate=CASES[self.ours.case].job.kind == "fit")
+
+    @property
+    def ratio(self) -> float | None:
+        return _at_least(self.rival) / self.ours.seconds if self.rival and self.ours.seconds else None
+
+
+def machine(tools: Iterable[str]) -> str:
+    """The hardware and versions, as a sentence."""
+    named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    versions = {"Python": platform.python_version(), "JAX": version("jax"), "NumPy": version("numpy")}
+    versions |= {TOOLS[name].package: str(environments.version(TOOLS[name].package)) for name in tools}
+    return (
+        f"{named[1] if named else platform.machine()}, {len(os.sched_getaffinity(0))} cores, "
+        f"{psutil.virtual_memory().total / GB:.0f} GB. {', '.join(map(' '.join, versions.items()))}."
+    )
+
+
+def tables(results: list[Result], by_ratio: bool = False) -> str:
+    """jaxreg against the peers, then against itself, then every measurement."""
+    rows = [
+        Row(ours, [r for r in results if r.case == ours.case and TOOLS[r.tool].peer])
+        for ours in results
+        if not TOOLS[ours.tool].peer
+    ]
+    compared = [row for row in rows if CASES[row.ours.case].peers]
+    if by_ratio:
+        compared.sort(key=lambda row: row.ratio or 0)
+    sections = [
+        _table(map(_against_peers, compared)),
+        _geometric_mean(compared),
+        _table(_against_itself(row.ours, results) for row in rows if CASES[row.ours.case].baseline),
+        _table(map(_memory, (row.ours for row in rows))),
+        _table(measurement(result, results) for result in results),
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
+def measurement(result: Result, results: list[Result]) -> dict[str, str]:
+    ours = next((r for r in results if r.case == result.case and not TOOLS[r.tool].peer), None)
+    return {
+        "case": result.case,
+        "tool": result.tool + (f", tol {result.tol:g}" if result.tol else ""),
+        "time": _time(result),
+        "÷ jaxreg": _ratio(result, ours.seconds) if ours and TOOLS[result.tool].peer else "",
+        "peak GB": f"{'> ' * bool(result.cut_at)}{result.peak / GB:.2f}",
+        "true error": _error(result),
+    }
+
+
+def _against_peers(row: Row) -> dict[str, str]:
+    ours, rival, case = row.ours, row.rival, CASES[row.ours.case]
+    first = ours.times[0] if ours.times else None
+    reference = next(
+        (r for r in row.peers if r.tool == case.peers[0] and case.goal and case.job.sweeps), None
+    )
+    return {
+        "case": _name(ours),
+        "rows × features": "{:,} × {:,}".format(*ours.shape),
+        "warm": _time(ours),
+        "first call": _seconds(first) if first else "",
+        "true error": _error(ours),
+        "fastest peer": f"{rival.tool} {_time(rival)}" if rival else "",
+        "its error": _error(rival) if rival else "",
+        "ratio": _ratio(rival, ours.seconds),
+        "first-call ratio": _ratio(rival, first),
+        "ratio at 1e-6": _ratio(row.fastest(accurate=True), ours.seconds),
+        "ratio to reference": f"{_ratio(reference, ours.seconds)} {reference.tool}" if reference else "",
+        "goal": f"{case.goal:g}×" if case.goal else "",
+    }
+
+
+def _against_itself(ours: Result, results: list[Result]) -> dict[str, str]:
+    case = CASES[ours.case]
+    base = next((r for r in results if (r.case, r.tool) == (case.baseline, ours.tool)), None)
+    return {
+        "case": _name(ours),
+        "warm": _time(ours),
+        "baseline": f"{base.case} {_time(base)}" if base else "not run",
+        "ratio": _ratio(ours, base.seconds) if base else "",
+        "goal": f"at most {case.goal:g}×",
+    }
+
+
+def _memory(ours: Result) -> dict[str, str]:
+    size = 8 * math.prod(ours.shape)
+    return {
+        "case": _name(ours),
+        "X, GB": f"{size / GB:.2f}",
+        "peak less the result, GB": f"{(ours.peak - ours.result_size) / GB:.2f}",
+        "goal: 3 X + 1 GB": f"{3 * size / GB + 1:.2f}",
+    }
+
+
+def _geometric_mean(rows: list[Row]) -> str:
+    sweeps = [row for row in rows if CASES[row.ours.case].job.sweeps]
+    ratios = [row.ratio for row in sweeps if row.ratio]
+    if not ratios:
+        return ""
+    bound = "at least " * any(row.rival.cut_at is not None for row in sweeps if row.ratio and row.rival)
+    mean = statistics.geometric_mean(ratios)
+    return f"Geometric mean of the ratio, over {len(ratios)} of {len(sweeps)} sweeps: {bound}{mean:.2f}×."
+
+
+def _table(rows: Iterable[dict[str, str]]) -> str:
+    """A table of the columns that are not blank."""
+    rows = list(rows)
+    names = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
+    lines = [
+        names,
+        ["---"] * len(names),
+        *([row[name].replace("|", r"\|") for name in names] for row in rows),
+    ]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) if rows else ""
+
+
+def _name(ours: Result) -> str:
+    return ours.case if ours.tool == "jaxreg" else f"{ours.case} ({ours.tool})"
+
+
+def _at_least(result: Result) -> float:
+    return result.seconds or result.cut_at or math.inf
+
+
+def _seconds(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.1 else f"{1000 * seconds:.3g} ms"
+
+
+def _time(result: Result) -> str:
+    if result.failure:
+        return f"failed: {result.failure[:120]}"
+    return "> " * bool(result.cut_at) + _seconds(_at_least(result))
+
+
+def _ratio(result: Result | None, seconds: float | None) -> str:
+    if result is None or result.failure or not seconds:
+        return ""
+    return f"{'> ' * bool(result.cut_at)}{_at_least(result) / seconds:.3g}×"
+
+
+def _error(result: Result) -> str:
+    if result.error is None:
+        return "unknown" if result.seconds else ""
+    return "incomplete" if result.error == math.inf else f"{result.error:.1e}"

@@ -1,0 +1,49 @@
+"""jaxreg's Python interface, at its defaults."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxreg
+from experiments.benchmark.problem import HUBER_DELTA, Answer, Job, Problem
+
+
+def users_logistic_loss(z: jax.Array, y: jax.Array) -> jax.Array:
+    return jnp.logaddexp(0, z) - y * z
+
+
+def model_for(job: Job) -> jaxreg.Model:
+    penalty = jaxreg.elastic_net(job.ratio)
+    if job.user_loss:
+        return jaxreg.Model(users_logistic_loss, penalty)
+    return jaxreg.huber(HUBER_DELTA, penalty) if job.model == "huber" else getattr(jaxreg, job.model)(penalty)
+
+
+def prepare(problem: Problem) -> Callable[[], Answer]:
+    job, X, lams = problem.job, problem.X, problem.lams
+    # Naming a job imports it, which keeps imports out of the first call's time.
+    run = partial(jaxreg.sweep if job.sweeps else jaxreg.fit, model_for(job), X, problem.y)
+
+    def sweep() -> Answer:
+        cv = "loo" if job.kind == "loo" else problem.folds
+        result = run(
+            lams, cv=cv, standardize=job.standardize, per_target=job.targets > 1, fold_lam=job.fold_lam
+        )
+        if job.targets > 1:
+            return Answer(result.best_lam, result.best.params.w.T, result.best.params.b)
+        return Answer(lams, *result.params, result.mean_score)
+
+    if job.sweeps:
+        return sweep
+    fit = partial(run, lams[0], standardize=job.standardize)
+    fitted = fit() if job.kind == "predict" else None
+
+    def call() -> Answer:
+        if fitted is not None:
+            fitted.predict(X)
+        return Answer(lams, *(np.asarray(part)[None] for part in (fitted or fit()).params))
+
+    return call
