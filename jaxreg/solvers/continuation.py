@@ -35,7 +35,9 @@ def stretches(lams: np.ndarray) -> list[Stretch]:
     return [Stretch(np.array(group), rest[nearest == g]) for g, group in enumerate(groups)]
 
 
-def predict(known: np.ndarray, answers: np.ndarray, wanted: np.ndarray, order: int, noise: float) -> np.ndarray:
+def predict(
+    known: np.ndarray, answers: np.ndarray, wanted: np.ndarray, order: int, noise: float
+) -> np.ndarray:
     """θ at the `wanted` λ, (F, wanted, ...), from the `answers` (F, known, ...) at the `order` nearest λ.
 
     Minimal rational interpolation: θ(λ) = Σ q θ / (λ − λ_i) ÷ Σ q / (λ − λ_i), with q the combination of the

@@ -1,4 +1,8 @@
-"""Preconditioned L-BFGS on many cells in lockstep, as one compiled loop. A cell is one λ on one fold."""
+"""The compiled loops. Each runs many cells in lockstep; a cell is one λ on one fold.
+
+θ and its kin are (F, A, k, d): folds, λ, outputs and the padded width of the blocks. A pass over the rows
+serves every cell, and costs 4 m d k operations for each.
+"""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,145 +13,203 @@ from jax import Array, lax
 
 from jaxreg.rows.blocks import Blocks
 from jaxreg.solvers.accuracy import relative_error, sizes
-from jaxreg.solvers.row_loss import RowLoss
+from jaxreg.solvers.row_loss import RowLoss, predictors
 
 MEMORY = 6
+MOST_PRODUCTS = 500  # with the Hessian, for one Newton step
 
 
 class Setting(NamedTuple):
-    """What the folds bring, each with a first axis of folds. d is the padded width of the blocks."""
+    """What the folds bring."""
 
-    ridge: Array  # (F, d)
-    live: Array  # (F, d), 1 or 0
-    gauge: Array  # (F, 1 + probes, d)
-    unit: Array  # (F,)
-    shift: Array  # (F,), of the intercept
+    ridge: Any  # (F, d)
+    live: Any  # (F, d), 1 or 0
+    gauge: Any  # (F, 1 + probes, d)
+    unit: Any  # (F,)
+    shift: Any  # (F,), of the intercept
+
+    def sizes(self, theta: Any, shifted: bool = False) -> tuple[Any, Any]:
+        """(|b|, ‖w‖) on columns of unit deviation, for NumPy or JAX arrays."""
+        xp = theta.__array_namespace__()
+        readings = theta @ self.gauge.swapaxes(1, 2)[:, None]
+        first = xp.arange(readings.shape[-1]) == 0
+        return sizes(readings + self.shift[:, None, None, None] * first if shifted else readings, -2)
+
+    def error(self, step: Array, theta: Array) -> Array:
+        return relative_error(self.sizes(step), self.sizes(theta, shifted=True), self.unit[:, None])
 
 
 class Outcome(NamedTuple):
-    """For each cell (F, A): the last accepted θ (k, d), and what was measured there."""
-
-    theta: Any
-    step: Any  # the estimate of θ − θ*
+    theta: Any  # the last that was accepted
+    step: Any  # the estimate of θ − θ*, from the gradient there
     error: Any  # its relative size
-    residual: Any  # ‖s L′‖, which sets the rounding error of the gradient
-    passes: Any
 
 
 class _State(NamedTuple):
     theta: Array
     value: Array
     gradient: Array
-    newton: Array  # the preconditioner times the gradient
+    newton: Array  # the guide's inverse times the gradient
     step: Array
     length: Array  # of the next trial, as a share of `step`
     error: Array
-    residual: Array
-    history: Array  # (MEMORY, 3, ...): changes in θ, in the gradient and in `newton`, newest first
-    passes: Array
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=(0, 1, 2))
 def descend(
     loss: RowLoss,
+    shift_free: bool,
+    guarded: bool,
     blocks: Blocks,
     setting: Setting,
-    inverse: Any,
+    inverses: Any,
     lams: Array,
     start: Array,
-    aim: Any,
-    patience: Any,
-) -> Outcome:
-    """From `start` (F, A, k, d), until every cell's error is under `aim` or `patience` passes are spent.
+    aim: Array,
+    patience: Array,
+) -> tuple[Outcome, Array]:
+    """Preconditioned L-BFGS, until every error is under `aim` or `patience` passes are spent.
 
-    `inverse.apply` approximates each fold's inverse Hessian. A pass over the rows serves every cell, and
-    costs 4 m d k operations for each. No accepted step raises a cell's cost.
+    If `guarded`, no accepted step raises a cell's cost. Otherwise the cost is never computed, and a step is
+    judged by the slope at its end, which serves from a good start on a convex loss. Also returns the passes.
     """
     ridge = lams[:, :, None, None] * setting.ridge[:, None, None]
     slack = jnp.finfo(start.dtype).eps ** (2 / 3)
 
-    def measure(step: Array, theta: Array) -> Array:
-        step, theta = jnp.einsum("nfakd,fqd->nfakq", jnp.stack([step, theta]), setting.gauge)
-        theta += setting.shift[:, None, None, None] * (jnp.arange(theta.shape[-1]) == 0)
-        return relative_error(sizes(step, 2), sizes(theta, 2), setting.unit[:, None])
-
-    def iterate(s: _State) -> _State:
+    def iterate(carry: tuple[_State, Array, Array]) -> tuple[_State, Array, Array]:
+        s, history, passes = carry
         trial = s.theta - _wide(s.length) * s.step
-        gradient, (value, magnitude, residual) = _sum_over_rows(loss, blocks, trial)
-        cost = _dot(trial, ridge * trial) / 2
-        value, gradient = value + cost, (gradient + ridge * trial) * setting.live[:, None, None]
+        gradient, (value, magnitude) = _sum_over_rows(loss, blocks, trial, guarded)
+        gradient = (gradient + ridge * trial) * setting.live[:, None, None]
         fall, slope = s.length * _dot(s.gradient, s.step), -s.length * _dot(gradient, s.step)
-        rise, noise = value - s.value, slack * (magnitude + cost)
-        # Near the answer the cost's changes drown in its rounding, and the slope decides.
-        good = (rise < -1e-4 * fall - noise) | ((rise <= noise) & (slope <= 0.8 * fall))
-        accept = good & jnp.isfinite(value + slope) & ~(s.error <= aim)
+        good, shrink = slope <= 0.8 * fall, jnp.clip(fall / (fall + slope), 0.1, 0.5)
+        if guarded:
+            penalty = _dot(trial, ridge * trial) / 2
+            value += penalty
+            rise, noise = value - s.value, slack * (magnitude + penalty)
+            # Near the answer the cost's changes drown in its rounding, and the slope decides.
+            good = (rise < -1e-4 * fall - noise) | ((rise <= noise) & good)
+            corner = jnp.clip((slope - rise) / (fall + slope), 1e-6, 0.5)  # where the two tangents meet
+            shrink = jnp.where(slope > 0, jnp.minimum(shrink, jnp.where(rise > noise, corner, 1)), 0.25)
+        finite = jnp.isfinite(value + slope)
+        accept = good & finite & ~(s.error <= aim)
 
-        newton = inverse.apply(gradient, lams, setting.ridge)
-        bent = (s.passes > 0) & (slope + fall > 1e-8 * fall)
-        change = jnp.where(
-            _wide(bent), jnp.stack([trial - s.theta, gradient - s.gradient, newton - s.newton]), 0
+        newton = _centred(inverses.apply(gradient, lams, setting.ridge), shift_free)
+        bent = accept & (passes > 0) & (slope + fall > 1e-8 * fall)
+        change = jnp.stack([trial - s.theta, gradient - s.gradient, newton - s.newton])
+        history = history.at[passes % MEMORY].set(jnp.where(_wide(bent), change, 0))
+        step = _two_loop(history, passes, gradient, newton)
+        error = jax.vmap(setting.error, (0, None))(jnp.stack([step, newton]), trial).max(axis=0)
+        # Where the slope did not ease, the step was too short to learn the curvature from.
+        length = jnp.where(bent | (passes == 0), 1, 4 * s.length)
+        moved = _State(trial, value, gradient, newton, step, length, error)
+        stayed = s._replace(length=s.length * jnp.where(finite, shrink, 0.01))
+        chosen = jax.tree.map(
+            lambda a, b: jnp.where(accept if a.ndim == 2 else _wide(accept), a, b), moved, stayed
         )
-        history = jnp.concatenate([change[None], s.history[:-1]])
-        step = _two_loop(history, gradient, newton)
-        error = jnp.max(jax.vmap(measure, (0, None))(jnp.stack([step, newton]), trial), axis=0)
-        length = jnp.where(bent | (s.passes == 0), 1, 4 * s.length)
-        moved = _State(trial, value, gradient, newton, step, length, error, residual, history, s.passes + 1)
-
-        secant = jnp.clip(fall / (fall + slope), 0.1, 0.5)
-        corner = jnp.where(rise > noise, jnp.clip((slope - rise) / (fall + slope), 1e-6, 0.5), 0.5)
-        shrink = jnp.where(
-            jnp.isfinite(value + slope), jnp.where(slope > 0, jnp.minimum(secant, corner), 0.25), 0.01
-        )
-        stayed = s._replace(length=s.length * shrink, passes=s.passes + 1)
-        return jax.tree.map(
-            lambda new, old: (
-                new if new.ndim == 0 else jnp.where(accept if new.ndim == 2 else _wide(accept), new, old)
-            ),
-            moved,
-            stayed,
-        )
+        return chosen, history, passes + 1
 
     zeros, never = jnp.zeros_like(start), jnp.full_like(lams, jnp.inf)
-    history = jnp.zeros((MEMORY, 3, *start.shape), start.dtype)
-    first = _State(
-        start, never, zeros, zeros, zeros, jnp.ones_like(lams), never, never, history, jnp.int32(0)
+    first = _State(start, never, zeros, zeros, zeros, jnp.ones_like(lams), never)
+    carry = first, jnp.zeros((MEMORY, 3, *start.shape), start.dtype), jnp.int32(0)
+    last, _, passes = lax.while_loop(
+        lambda c: (c[2] < patience) & ~jnp.all(c[0].error <= aim), iterate, carry
     )
-    last = lax.while_loop(lambda s: (s.passes < patience) & ~jnp.all(s.error <= aim), iterate, first)
-    return Outcome(last.theta, last.step, last.error, jnp.sqrt(last.residual), last.passes)
+    return Outcome(last.theta, last.step, last.error), passes
 
 
-def _sum_over_rows(loss: RowLoss, blocks: Blocks, theta: Array) -> tuple[Array, Array]:
-    """Σ s L′ x, and the sums of s L, s |L| and (s L′)²."""
+@partial(jax.jit, static_argnums=(0, 1))
+def newton_step(
+    loss: RowLoss,
+    shift_free: bool,
+    blocks: Blocks,
+    setting: Setting,
+    inverses: Any,
+    lams: Array,
+    theta: Array,
+    aim: Array,
+) -> Outcome:
+    """H⁻¹ g by preconditioned conjugate gradients, with H reached only through its products with vectors.
+
+    It stops once what is left is a hundredth of the step, or of `aim`. Negative curvature gives no error.
+    """
+    ridge, live = lams[:, :, None, None] * setting.ridge[:, None, None], setting.live[:, None, None]
+
+    def gradient(theta: Array) -> Array:
+        return (_sum_over_rows(loss, blocks, theta, False)[0] + ridge * theta) * live
+
+    def precondition(residual: Array) -> Array:
+        return _centred(inverses.apply(residual, lams, setting.ridge), shift_free)
+
+    def unfinished(step: Array, left: Array) -> Array:
+        return 100 * setting.error(left, theta) > jnp.maximum(setting.error(step, theta), aim)
+
+    def iterate(carry: tuple) -> tuple:
+        step, residual, left, direction, count = carry
+        product = jax.jvp(gradient, (theta,), (direction,))[1]
+        size, bend, going = _dot(residual, left), _dot(direction, product), unfinished(step, left)
+        length = _wide(jnp.where(going, jnp.where(bend > 0, size / bend, jnp.nan), 0))
+        step, residual = step + length * direction, residual - length * product
+        left = precondition(residual)
+        direction = left + _wide(jnp.where(going, _dot(residual, left) / size, 0)) * direction
+        return step, residual, left, direction, count + 1
+
+    residual = gradient(theta)
+    left = precondition(residual)
+    carry = jnp.zeros_like(theta), residual, left, left, jnp.int32(0)
+    step, _, left, *_ = lax.while_loop(
+        lambda c: (c[4] < MOST_PRODUCTS) & unfinished(c[0], c[2]).any(), iterate, carry
+    )
+    error = setting.error(step + left, theta)
+    return Outcome(
+        theta,
+        jnp.nan_to_num(step + left),
+        jnp.where(unfinished(step, left) | jnp.isnan(error), jnp.inf, error),
+    )
+
+
+def _sum_over_rows(loss: RowLoss, blocks: Blocks, theta: Array, with_value: bool) -> tuple[Array, Array]:
+    """Σ s L′ x, and if asked for, Σ s L and the size of its terms."""
 
     def one_block(X: Array, columns: tuple[Array, Array]) -> tuple[Array, Array]:
         y, weights = columns[0], columns[1].T[:, None]
-        z = (theta.reshape(-1, theta.shape[-1]) @ X.T).reshape(*theta.shape[:-1], -1)
-        value, slope = loss.over_rows(jax.value_and_grad(loss), z, y)
-        value = jnp.where(weights > 0, weights * value, 0)
+        value, slope = loss.over_rows(jax.value_and_grad(loss), predictors(theta, X), y)
         slope = jnp.where(weights[:, :, None] > 0, weights[:, :, None] * slope, 0)
-        gradient = (slope.reshape(-1, len(X)) @ X).reshape(theta.shape)
-        total = value.sum(axis=-1)
-        return gradient, jnp.stack([total, jnp.abs(total), (slope**2).sum(axis=(-2, -1))])
+        total = jnp.where(with_value & (weights > 0), weights * value, 0).sum(axis=-1)
+        total = total if with_value else jnp.zeros_like(total)
+        return (slope.reshape(-1, len(X)) @ X).reshape(theta.shape), jnp.stack([total, jnp.abs(total)])
 
     return blocks.sum(one_block)
 
 
-def _two_loop(history: Array, gradient: Array, newton: Array) -> Array:
-    """L-BFGS's step. The preconditioner is linear, so its products are combined rather than made again."""
-    curvature = _dot(history[:, 0], history[:, 1])
-    rho = jnp.where(curvature > 0, 1 / curvature, 0)
+def _two_loop(history: Array, newest: Array, gradient: Array, newton: Array) -> Array:
+    """L-BFGS's step, from a ring of changes in θ, in the gradient and in `newton`.
 
-    def back(pair: Array, memory: tuple[Array, Array]) -> tuple[Array, Array]:
-        change, rho = memory
-        alpha = rho * _dot(change[0], pair[0])
-        return pair - _wide(alpha) * change[1:], alpha
+    The preconditioner is linear, so its products are combined rather than made again.
+    """
+    count = jnp.minimum(newest, MEMORY)
 
-    def forth(step: Array, memory: tuple[Array, Array, Array]) -> tuple[Array, None]:
-        change, rho, alpha = memory
-        return step + _wide(alpha - rho * _dot(change[1], step)) * change[0], None
+    def pair(age: Array) -> tuple[Array, Array]:
+        change = history[(newest - age) % MEMORY]
+        curvature = _dot(change[0], change[1])
+        return change, jnp.where(curvature > 0, 1 / curvature, 0)
 
-    pair, alphas = lax.scan(back, jnp.stack([gradient, newton]), (history, rho))
-    return lax.scan(forth, pair[1], (history, rho, alphas), reverse=True)[0]
+    def back(age: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        (both, alphas), (change, rho) = carry, pair(age)
+        alpha = rho * _dot(change[0], both[0])
+        return both - _wide(alpha) * change[1:], alphas.at[age].set(alpha)
+
+    def forth(i: Array, step: Array) -> Array:
+        change, rho = pair(count - 1 - i)
+        return step + _wide(alphas[count - 1 - i] - rho * _dot(change[1], step)) * change[0]
+
+    alphas = jnp.zeros((MEMORY, *gradient.shape[:2]), gradient.dtype)
+    both, alphas = lax.fori_loop(0, count, back, (jnp.stack([gradient, newton]), alphas))
+    return lax.fori_loop(0, count, forth, both[1])
+
+
+def _centred(step: Array, shift_free: bool) -> Array:
+    return step - step.mean(axis=-2, keepdims=True) if shift_free else step
 
 
 def _dot(a: Array, b: Array) -> Array:

@@ -1,170 +1,206 @@
 """A guide is each fold's curvature at one point: it steers the descent, and measures the error near there."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxreg.rows.blocks import Blocks, aligned_zeros, padded
+from jaxreg.rows.blocks import aligned_zeros, padded
 from jaxreg.rows.lanes import in_lanes
-from jaxreg.rows.rows import Rows
 from jaxreg.solvers import hessians
 from jaxreg.solvers.accuracy import sizes
-from jaxreg.solvers.columns import Columns
-from jaxreg.solvers.problem import Problem
-from jaxreg.solvers.row_loss import RowLoss, Shape, curvatures
+from jaxreg.solvers.terrain import Bend, Terrain
 
 DRIFT = 4  # a guide is stale once some row's curvature has fallen by this factor
+UNCHANGED = 0.04  # a Hessian is summed again once the curvature has moved by this share
 SINGLE_PRECISION_FROM = 3e6  # operations in a Hessian; from here float32 is tried first
 POOLED_FROM = 10  # rows for each parameter; from here the folds' curvatures are much alike
 
 
-class Bend(NamedTuple):
-    """z, and s times the diagonal of L″ on the training rows: each (F, m, k)."""
+class DataHessian(NamedTuple):
+    """One fold's Σ s L″ ⊗ x xᵀ."""
 
-    z: np.ndarray
-    curvature: np.ndarray
+    matrix: np.ndarray
+    curvature: np.ndarray  # (m, k): the diagonal of each row's L″, as it was summed
+    floor: np.ndarray  # (m, 1): a row's curvature under this is nothing beside the penalty
+    dtype: Any
+
+    def holds_at(self, curvature: np.ndarray) -> bool:
+        """Whether the Hessian with this `curvature` is at least a fixed share of the one summed."""
+        return bool(
+            (self.curvature - curvature <= (1 - 1 / DRIFT) * np.abs(self.curvature) + self.floor).all()
+        )
 
 
 class FoldGuide(NamedTuple):
-    inverse: hessians.Inverse
+    data: DataHessian
     lam: float
-    curvature: np.ndarray  # (m, k): what each row gave to the Hessian
-    floor: float  # a row's curvature under this is nothing beside the penalty
+    inverse: hessians.Inverse
     gains: np.ndarray  # (2, 2): how rounding in the gradient and in z reaches (b, w)
-    single: bool  # float32 was enough
 
 
 @dataclass
 class Guide:
+    """`inverses.apply(gradient, lams, ridge)` runs on the device; it is `exact` if they are the Hessians'."""
+
+    inverses: Any
+    exact: bool
+    sound: np.ndarray  # (F,)
+    gains: np.ndarray  # (F, 2, 2)
+    residual: np.ndarray  # (F,)
     folds: list[FoldGuide]
-    on_device: Any
 
     def holds_at(self, bend: Bend) -> np.ndarray:
-        """For each fold, whether the Hessian at `bend` is at least a fixed share of the guide's."""
-        return np.array(
-            [
-                (now >= old.curvature - (1 - 1 / DRIFT) * np.abs(old.curvature) - old.floor).all()
-                for now, old in zip(bend.curvature, self.folds, strict=True)
-            ]
-        )
+        if not self.exact:
+            return self.sound
+        return self.sound & [
+            fold.data.holds_at(c) for fold, c in zip(self.folds, bend.curvature, strict=True)
+        ]
 
 
-@dataclass
-class Guides:
-    """Makes the guides of one problem."""
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Inverses:
+    matrices: Array  # (F, k d, k d)
+    lams: Array  # (F,), at which each was made
+    terms: Array  # of the series in `apply`
 
-    problem: Problem
-    rows: Rows  # scaled
-    blocks: Blocks
-    used: np.ndarray  # the row numbers in `blocks`
-    columns: list[Columns]
-    shape: Shape
-    weights: np.ndarray = field(init=False)  # (F, m)
+    def apply(self, gradient: Array, lams: Array, ridge: Array) -> Array:
+        """(H + λP)⁻¹ g for each cell, from M = (H + μP)⁻¹ at a μ nearby.
 
-    def __post_init__(self) -> None:
-        self.weights = self.problem.weights * self.problem.train
-        self.loss = RowLoss(self.problem.model.loss, self.problem.outputs)
-
-    def bend(self, theta: np.ndarray) -> Bend:
-        """At θ of shape (F, k, padded d)."""
-        found = np.asarray(curvatures(self.loss, self.blocks, self.rows.placement.put(theta)))
-        z, curvature = np.zeros((2, *self.weights.shape, self.problem.k))
-        z[:, self.used], curvature[:, self.used] = found[: len(self.used)].transpose(1, 2, 0, 3)
-        trained = self.weights[..., None]
-        return Bend(np.where(trained > 0, z, 0), np.where(trained > 0, trained * curvature, 0))
-
-    def make(self, bend: Bend, lams: np.ndarray, wanted: np.ndarray, old: Guide | None, pool: bool) -> Guide:
-        """New Hessians for the `wanted` folds, at one λ each; the others keep their `old` ones.
-
-        With `pool`, many rows and several folds, each row gives the least curvature that it has in any
-        fold. All the Hessians then cost one pass, and each is a lower bound, which overstates the error.
+        That is (I + (λ − μ) M P)⁻¹ M g, and the matrix has its eigenvalues between 1 and λ/μ, so a few
+        Chebyshev steps invert it: to 8% with two, and to 2% with three, when λ/μ is 2.3.
         """
-        problem, place = self.problem, self.rows.placement
-        m, size = self.weights.shape[1], problem.k * self.rows.width
-        folds = np.flatnonzero(wanted) if old else np.arange(len(lams))
-        floors = [self._floor(f, lams[f], bend) for f in range(len(lams))]
-        large = m * size**2 > SINGLE_PRECISION_FROM
-        single = {f: large and (old is None or old.folds[f].single) for f in folds}
+        mu = self.lams[:, None]
+        excess = jnp.where(mu > 0, lams / mu - 1, 0)[..., None, None]
+        change = (lams - mu)[..., None, None] * ridge[:, None, None]
+        size = jnp.max(jnp.abs(gradient), axis=(2, 3), keepdims=True) + jnp.finfo(gradient.dtype).tiny
 
-        pooled: dict[int, np.ndarray] = {}
-        if pool and len(folds) > 1 and m > POOLED_FROM * size and self.shape.convex:
-            unweighted = bend.curvature.sum(axis=2) / self.weights
-            least = np.where(self.weights > 0, unweighted, np.inf).argmin(axis=0), np.arange(m)
-            shared = np.nan_to_num(bend.curvature[least] / problem.train[least][:, None])
-            dtype = np.float32 if all(single.values()) else place.dtype
-            sums = self._sum(bend.z[least], shared, problem.train[folds], min(floors), dtype)
-            pooled = dict(zip(folds, sums, strict=True))
+        def step(i: Array, x: Array) -> Array:
+            flat = ((gradient - change * x) / size).reshape(*x.shape[:2], -1).astype(self.matrices.dtype)
+            product = jnp.einsum("fai,fij->faj", flat, self.matrices).reshape(x.shape) * size
+            node = (1 - jnp.cos(jnp.pi * (i + 0.5) / self.terms)).astype(x.dtype) / 2
+            return x + (product - x) / (1 + excess * node)
 
-        def one(f: int) -> FoldGuide:
-            own = bend.curvature[f] / np.maximum(problem.train[f], 1)[:, None]
-            for dtype in [np.float32] * (single[f] and place.dtype != np.float32) + [place.dtype]:
-                if f in pooled:
-                    H, used, dtype = (
-                        pooled.pop(f),
-                        shared,
-                        np.float32 if all(single.values()) else place.dtype,
-                    )
-                    inverse = self._invert(f, H, lams[f], dtype, repair=False)
-                    if inverse is not None:
-                        break
-                    dtype = place.dtype
-                (H,), used = self._sum(bend.z[f], own, problem.train[f : f + 1], floors[f], dtype), own
-                inverse = self._invert(f, H, lams[f], dtype, repair=dtype == place.dtype)
-                if inverse is not None:
-                    break
-            assert inverse is not None
-            used = used * problem.train[f][:, None]
-            return FoldGuide(inverse, lams[f], used, floors[f], self._gains(f, inverse.matrix, used), dtype == np.float32
-            )
+        return jax.lax.fori_loop(0, self.terms, step, jnp.zeros_like(gradient))
 
-        made = dict(zip(folds, in_lanes(one, folds, place, size**2 * (size + m * (not pooled))), strict=True))
-        guides = [made[f] if f in made else old.folds[f] for f in range(len(lams))]  # type: ignore[union-attr]
-        k, d, width = problem.k, self.rows.width, padded(self.rows.width)
-        matrices = aligned_zeros((len(guides), k, width, k, width), place.dtype)
-        for matrix, guide in zip(matrices, guides, strict=True):
-            matrix[:, :d, :, :d] = guide.inverse.matrix.reshape(k, d, k, d)
-        matrices = place.put(matrices.reshape(len(guides), k * width, -1))
-        terms = 1 if problem.lams.shape[1] == 1 else 3 if m > 3 * size else 2  # while they cost less than a pass
-        return Guide(guides, hessians.Inverses(matrices, place.put([g.lam for g in guides]), place.put(np.int32(terms))))
 
-    def _floor(self, fold: int, lam: float, bend: Bend) -> float:
-        columns = self.columns[fold]
-        least = lam * columns.ridge[1:][columns.live[1:]].min(initial=np.inf) / len(columns.live)
-        return 1e-3 * min(least, float(np.abs(bend.curvature[fold]).max())) if self.shape.convex else 0.0
+def make(
+    terrain: Terrain, bend: Bend, lams: np.ndarray, wanted: np.ndarray, old: Guide | None, thrifty: bool
+) -> Guide:
+    """Invert the Hessians of the `wanted` folds, at one λ each. The others keep their `old` inverses.
 
-    def _sum(
-        self, z: np.ndarray, curvature: np.ndarray, counts: np.ndarray, floor: float, dtype: Any
-    ) -> list:
-        problem = self.problem
-        weights = curvature[:, 0] if problem.k == 1 else problem.weights
-        counts = counts * (np.abs(curvature).max(axis=1) > floor)
-        return hessians.data_hessians(self.rows, self.loss, problem.y, z, weights, counts, dtype)
+    Each fold tries the cheapest sum first: if `thrifty`, an old or pooled one; then its own in float32.
+    """
+    place, m = terrain.place, terrain.weights.shape[1]
+    folds = np.flatnonzero(wanted) if old else np.arange(len(lams))
+    single = m * terrain.size**2 > SINGLE_PRECISION_FROM and place.dtype != np.float32
+    single = single and (old is None or all(fold.data.dtype == np.float32 for fold in old.folds))
+    dtypes = [np.dtype(np.float32)] * single + [place.dtype]
+    cheap = _thrifty(terrain, bend, lams, folds, old, dtypes[0]) if thrifty and terrain.shape.convex else {}
 
-    def _invert(
-        self, fold: int, H: np.ndarray, lam: float, dtype: Any, repair: bool
-    ) -> hessians.Inverse | None:
-        columns, k, d = self.columns[fold], self.problem.k, self.rows.width
-        ridge = lam * columns.ridge
-        if self.problem.model.name == "huber" and self.problem.basis is not None:
-            # Huber's loss can be flat along free columns, and then any point of the flat is a minimizer.
-            ridge = np.where(
-                ridge > 0, ridge, np.sqrt(self.rows.placement.eps) * columns.total * columns.rms**2
-            )
-        np.einsum("ii->i", H)[:] += np.tile(ridge, k)
-        if self.shape.shift_free:  # stiffen the direction that changes nothing, then project it out
-            stiffness = np.diag(H).reshape(k, d).mean(axis=0) / k
-            np.einsum("ajbj->abj", H.reshape(k, d, k, d))[:] += stiffness
-        inverse = hessians.invert(H, np.tile(columns.live, k), dtype, repair)
-        if inverse is not None and self.shape.shift_free:
-            matrix = inverse.matrix.reshape(k, d, k, d)
-            matrix = matrix - matrix.mean(axis=0)
-            return inverse._replace(matrix=(matrix - matrix.mean(axis=2, keepdims=True)).reshape(H.shape))
-        return inverse
+    def attempts(f: int) -> Iterator[tuple[DataHessian, bool]]:
+        if f in cheap:
+            yield cheap[f], False
+        for dtype in dtypes:
+            yield _summed(terrain, bend.curvature[f], bend.z[f], lams, [f], dtype)[0], dtype == place.dtype
 
-    def _gains(self, fold: int, inverse: np.ndarray, curvature: np.ndarray) -> np.ndarray:
-        columns, k, d = self.columns[fold], self.problem.k, self.rows.width
-        read = (columns.gauge @ inverse.reshape(k, d, k * d)).reshape(k, -1, k, d)
-        of_gradient = sizes((read * columns.noise).swapaxes(1, 3), (0, 1, 2))
-        variance = np.abs(np.einsum("aqad,qd->q", read, columns.gauge)) * np.abs(curvature).max()
-        return np.array([of_gradient, sizes(np.sqrt(variance))])
+    def one(f: int) -> FoldGuide:
+        tried = ((data, _invert(terrain, f, data, lams[f], last)) for data, last in attempts(f))
+        data, inverse = next((data, inverse) for data, inverse in tried if inverse is not None)
+        columns, k, d = terrain.columns[f], terrain.problem.k, terrain.rows.width
+        read = columns.gauge.astype(data.dtype) @ inverse.matrix.reshape(k, d, k * d)
+        return FoldGuide(data, lams[f], inverse, gains(terrain, f, read.reshape(k, -1, k, d), data.curvature))
+
+    work = terrain.size**2 * (terrain.size + m * (not cheap))
+    made = dict(zip(folds, in_lanes(one, folds, place, work), strict=True))
+    guides = [made[f] if old is None or f in made else old.folds[f] for f in range(len(lams))]
+    sound, fold_gains = np.array([g.inverse.sound for g in guides]), np.array([g.gains for g in guides])
+    return Guide(_on_device(terrain, guides), True, sound, fold_gains, bend.residual, guides)
+
+
+def gains(terrain: Terrain, fold: int, read: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+    """`FoldGuide.gains`, from the gauge times the inverse Hessian: (k, 1 + probes, k, d)."""
+    columns = terrain.columns[fold]
+    of_gradient = np.einsum("aqbd,aqbd,d->q", read, read, columns.noise**2, dtype=np.float64)
+    largest = (np.abs(curvature).max(axis=1) * terrain.weights[fold]).max()
+    of_z = np.abs(np.einsum("aqad,qd->q", read, columns.gauge)) * largest
+    return np.array(sizes(np.sqrt([of_gradient, of_z]))).T
+
+
+def _thrifty(
+    terrain: Terrain, bend: Bend, lams: np.ndarray, folds: np.ndarray, old: Guide | None, dtype: Any
+) -> dict[int, DataHessian]:
+    """The old sums, where the curvature has hardly moved. Or else, for many rows, pooled ones.
+
+    In a pool each row gives the least curvature that it has in any fold. All the Hessians then cost one
+    pass, and each is a lower bound, which can only overstate the error.
+    """
+
+    def unchanged(data: DataHessian, now: np.ndarray, weights: np.ndarray) -> bool:
+        moved = (weights @ np.abs(now - data.curvature)).sum()
+        return moved < UNCHANGED * (weights @ now).sum() and data.holds_at(now)
+
+    if old and all(unchanged(old.folds[f].data, bend.curvature[f], terrain.weights[f]) for f in folds):
+        floors = {f: _floor(terrain, [f], lams, bend.curvature[f]) for f in folds}
+        return {f: old.folds[f].data._replace(floor=floors[f]) for f in folds}
+    m = terrain.weights.shape[1]
+    if len(folds) == 1 or m < POOLED_FROM * terrain.size:
+        return {}
+    least = np.where(terrain.weights > 0, bend.curvature.sum(axis=2), np.inf).argmin(axis=0), np.arange(m)
+    return dict(
+        zip(folds, _summed(terrain, bend.curvature[least], bend.z[least], lams, folds, dtype), strict=True)
+    )
+
+
+def _summed(
+    terrain: Terrain, curvature: np.ndarray, z: np.ndarray, lams: np.ndarray, folds: Any, dtype: Any
+) -> list[DataHessian]:
+    problem, floor = terrain.problem, _floor(terrain, folds, lams, curvature)
+    counts = problem.train[folds] * (np.abs(curvature) > floor).any(axis=1)
+    weights = problem.weights * curvature[:, 0] if problem.k == 1 else problem.weights
+    sums = hessians.data_hessians(terrain.rows, terrain.loss, problem.y, z, weights, counts, dtype)
+    return [
+        DataHessian(H, curvature * (c[:, None] > 0), floor, dtype) for H, c in zip(sums, counts, strict=True)
+    ]
+
+
+def _floor(terrain: Terrain, folds: Any, lams: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+    columns, weights = terrain.columns, terrain.problem.weights[:, None]
+    penalty = min(lams[f] * columns[f].ridge[1:][columns[f].live[1:]].min(initial=np.inf) for f in folds)
+    least = np.fmin(penalty / terrain.rows.width, (weights * np.abs(curvature)).max())
+    return np.where(weights > 0, 1e-3 * least * terrain.shape.convex / weights, 0)
+
+
+def _invert(
+    terrain: Terrain, fold: int, data: DataHessian, lam: float, repair: bool
+) -> hessians.Inverse | None:
+    problem, columns, k, d = terrain.problem, terrain.columns[fold], terrain.problem.k, terrain.rows.width
+    ridge = lam * columns.ridge
+    if problem.model.name == "huber" and problem.basis is not None:
+        # Huber's loss can be flat along free columns, and then any point of the flat is a minimizer.
+        ridge = np.where(ridge > 0, ridge, np.sqrt(terrain.place.eps) * columns.total * columns.rms**2)
+    H = data.matrix.astype(data.dtype)
+    np.einsum("ii->i", H)[:] += np.tile(ridge, k)
+    if terrain.shape.shift_free:  # stiffen the direction that changes nothing; the descent projects it out
+        np.einsum("ajbj->abj", H.reshape(k, d, k, d))[:] += np.diag(H).reshape(k, d).mean(axis=0) / k
+    return hessians.invert(H, np.tile(columns.live, k), data.dtype, repair)
+
+
+def _on_device(terrain: Terrain, guides: list[FoldGuide]) -> Inverses:
+    place, k, d = terrain.place, terrain.problem.k, terrain.rows.width
+    # Applying a large inverse is bound by memory traffic; a small one is not worth a second compiled loop.
+    dtype = np.result_type(*(g.inverse.matrix for g in guides)) if terrain.size > 256 else place.dtype
+    matrices = aligned_zeros((len(guides), k, padded(d), k, padded(d)), dtype)
+    for matrix, guide in zip(matrices, guides, strict=True):
+        matrix[:, :d, :, :d] = guide.inverse.matrix.reshape(k, d, k, d)
+    terms = 3 if terrain.weights.shape[1] > 3 * terrain.size else 2  # while they cost less than a pass
+    return Inverses(
+        place.put(matrices.reshape(len(guides), k * padded(d), -1), dtype),
+        place.put([guide.lam for guide in guides]),
+        place.put(np.int32(1 if terrain.problem.lams.shape[1] == 1 else terms)),
+    )

@@ -17,6 +17,7 @@ from jaxreg.rows.pointwise import per_row
 from jaxreg.solvers.problem import Problem
 
 PROBED_ROWS = 32
+MANY_OUTPUTS = 32  # beyond this, k² entries of L″ for every row would cost more than the passes
 
 
 @dataclass(frozen=True)
@@ -52,16 +53,26 @@ class Hessian:
         return jax.hessian(self.loss)(z, y)
 
 
+def predictors(theta: Array, X: Array) -> Array:
+    """z (..., k, rows) for θ (..., k, d), as one product."""
+    return (theta.reshape(-1, theta.shape[-1]) @ X.T).reshape(*theta.shape[:-1], -1)
+
+
 @partial(jax.jit, static_argnums=0)
 def curvatures(loss: RowLoss, blocks: Blocks, theta: Array) -> Array:
-    """(rows, 2, F, k): z and the diagonal of L″ at every row, for θ of shape (F, k, d)."""
+    """(rows, 3, F, k): the diagonal of L″, z and s L′ at each fold's training rows, for θ (F, k, d)."""
 
-    def diagonal(z: Array, y: Array) -> Array:
-        return jnp.diagonal(loss.hessian(z, y))
+    def derivatives(z: Array, y: Array) -> tuple[Array, Array]:
+        slope, times = jax.linearize(lambda z: jax.grad(loss)(z, y), z)
+        if len(z) <= MANY_OUTPUTS:
+            return jnp.diagonal(loss.hessian(z, y)), slope
+        signs = jnp.asarray(np.random.default_rng(0).choice([-1.0, 1.0], (4, len(z))), z.dtype)
+        return jnp.full_like(z, jnp.mean(jax.vmap(times)(signs) * signs)), slope  # the diagonal's mean
 
     def one_block(X: Array, columns: tuple[Array, Array]) -> Array:
-        z = (theta.reshape(-1, theta.shape[-1]) @ X.T).reshape(*theta.shape[:-1], -1)
-        return jnp.moveaxis(jnp.stack([z, loss.over_rows(diagonal, z, columns[0])]), -1, 0)
+        z, weights = predictors(theta, X), columns[1].T[:, None]
+        curvature, slope = loss.over_rows(derivatives, z, columns[0])
+        return jnp.moveaxis(jnp.where(weights > 0, jnp.stack([curvature, z, weights * slope]), 0), -1, 0)
 
     return blocks.map(one_block)
 
