@@ -34,8 +34,9 @@ _HOMES = {
     "check_gradient": "checking",
     "GradientReport": "checking",
     "convert_lam": "conversion",
+    "recover_lam": "conversion",
 }
-_MODULES = ["estimators", "formulas", "plots"]
+_MODULES = ["estimators", "formulas", "plots", "studies"]
 
 __all__ = [*_HOMES, *_MODULES]
 

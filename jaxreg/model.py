@@ -17,11 +17,16 @@ from jaxreg.penalties import Penalty, l2
 
 Loss = Callable[[Array, Array], Array]
 _RIDGE = l2()
-_BUILT_IN = {
+_BUILT_IN: dict[Callable, str] = {
     losses.squared: "linear",
     losses.logistic: "logistic",
     losses.softmax: "softmax",
     losses.poisson: "poisson",
+}
+_FUNCTIONS = {f"{name} loss": loss for loss, name in _BUILT_IN.items()} | {
+    "sigmoid": jax.nn.sigmoid,
+    "softmax": jax.nn.softmax,
+    "exp": jnp.exp,
 }
 
 
@@ -109,6 +114,15 @@ class Model:
     def classifies(self) -> bool:
         return self.name in ("logistic", "softmax")
 
+    def __deepcopy__(self, memo: dict) -> "Model":
+        return self  # it never changes, and a copied loss would not be recognized
+
+    def __reduce__(self) -> tuple:
+        """JAX's wrapped functions lose their identity in a pickle, so the known ones go by name."""
+        names = {id(function): name for name, function in _FUNCTIONS.items()}
+        loss, link = (names.get(id(f), f) for f in (self.loss, self.inverse_link))
+        return _unpickled, (loss, self.penalty, self.intercept, link, self.outputs)
+
     def __repr__(self) -> str:
         head = f"{self.name}("
         if isinstance(self.loss, losses.Huber):
@@ -116,6 +130,11 @@ class Model:
         elif self.name == "custom":
             head = f"Model({getattr(self.loss, '__name__', 'loss')}, "
         return f"{head}{self.penalty!r}{'' if self.intercept else ', intercept=False'})"
+
+
+def _unpickled(loss: Any, penalty: Penalty, intercept: bool, link: Any, outputs: int | None) -> Model:
+    loss, link = (_FUNCTIONS[f] if isinstance(f, str) else f for f in (loss, link))
+    return Model(loss, penalty, intercept, inverse_link=link, outputs=outputs)
 
 
 # As a pytree, a model passed to a jitted function has its penalty weights traced and the rest static.
