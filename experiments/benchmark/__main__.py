@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import signal
 import sys
 from dataclasses import asdict
 from fnmatch import fnmatchcase
@@ -13,7 +14,7 @@ from experiments.benchmark.cases import CASES, SUITES
 from experiments.benchmark.measure import Result, run_case
 from experiments.benchmark.tools import TOOLS
 
-CAPS = {"main": 60.0, "wide": 15.0}  # seconds, chosen so that a suite takes a quarter of an hour at most
+CAPS = {"main": 60.0, "wide": 15.0}  # seconds; the wide suite has more cases, so each gets less
 
 
 def positive(text: str) -> float:
@@ -81,4 +82,5 @@ def main(argv: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that workers and their files are removed
     sys.exit(main())

@@ -85,7 +85,7 @@ _OTHER_MODELS = [
     Case("poisson", Job("poisson"), 20_000, 200, ("glmnet", SKLEARN, "adelie", "glum"), 6),
     Case("lasso-wide", LASSO, 1_000, 10_000, ("adelie", "glmnet", SKLEARN, "skglm"), 1.2),
     Case("l1-logistic-wide", L1_LOGISTIC, 1_000, 10_000, ("adelie", "glmnet", "skglm"), 1.5),
-    Case("probe", Job("softmax", kind="fit"), 20_000, 512, (SKLEARN, "scikit-learn-cg"), 1, classes=100),
+    Case("probe", Job("softmax", kind="fit"), 20_000, 512, ("scikit-learn-cg", SKLEARN), 1, classes=100),
 ]
 _AGAINST_ITSELF = [
     Case("user-loss", Job("logistic", user_loss=True), 20_000, 200, goal=1.5, baseline="logistic-tall"),
