@@ -11,6 +11,7 @@ import typer
 
 from jaxreg import __version__
 from jaxreg.command.cache import use_compilation_cache
+from jaxreg.command.check import check
 from jaxreg.command.fit import fit
 from jaxreg.command.predict import predict
 from jaxreg.command.sweep import sweep
@@ -26,7 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (sweep, fit, predict):
+for _command in (sweep, fit, predict, check):
     app.command()(_command)
 
 

@@ -63,9 +63,9 @@ def _rows(data: DataOptions, options: ModelOptions, file: FileOptions) -> tuple[
     from jaxreg import choices
 
     if data != DataOptions() or file != FileOptions() or options.penalty_weight:
-        from jaxreg.command.jobs import _load
+        from jaxreg.command.jobs import load_rows
 
-        table, model = _load(data.source(file.reading), options)
+        table, model = load_rows(data.source(file.reading), options)
         print(*table.notes, sep="\n", end="\n" if table.notes else "")
         return model, table.X, table.y, table.weights
     if options.model is None:

@@ -32,7 +32,7 @@ def fit(source: Source, modelling: ModelOptions, run: RunOptions, lam: str) -> N
     if run.out is not None:
         out_folder.require_free(run.out, FIT_FILES)
     with _working() as cautions:
-        data, model = _load(source, modelling)
+        data, model = load_rows(source, modelling)
         if len(lams) not in (1, len(data.target_names)):
             raise InputError(
                 f"--lam has {len(lams)} values. Give one, or one for each target; sweep tries many."
@@ -53,7 +53,7 @@ def sweep(source: Source, modelling: ModelOptions, choosing: SweepOptions, run: 
     if run.out is not None:
         out_folder.require_free(run.out, SWEEP_FILES)
     with _working() as cautions:
-        data, model = _load(source, modelling)
+        data, model = load_rows(source, modelling)
         settings = _settings(data, modelling, run) | {
             "cv": cv if data.folds is None else data.folds,
             "groups": data.groups,
@@ -89,7 +89,8 @@ def _working() -> Iterator[list[str]]:
         yield cautions
 
 
-def _load(source: Source, options: ModelOptions) -> tuple[Dataset, Model]:
+def load_rows(source: Source, options: ModelOptions) -> tuple[Dataset, Model]:
+    """The rows and the model, each of which can depend on the other."""
     given = {}
     for entry in options.penalty_weight or ():
         name, _, value = entry.rpartition("=")

@@ -1,6 +1,6 @@
 """What kind of values a column holds, and those values as arrays."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
@@ -55,24 +55,24 @@ def kind_of(column: pl.Series) -> tuple[Kind, str]:
         return "number", ""
     if sum(map(spelling.is_date, cells)) >= NEARLY_ALL * len(cells):
         return "date", ""
-    units = [unit for unit in map(spelling.unit_of, cells) if unit]
-    if len(units) + len(numbers) >= NEARLY_ALL * len(cells) and units:
-        shared = len(set(units)) == 1 and not numbers
-        if len(words) > FEW or (shared and not units[0][0].isalpha()):  # 4K and 8K are labels
-            if shared or (not numbers and len(set(units)) <= FEW and " " in cells[0].strip()):
-                return "number", max(sorted(set(units)), key=units.count)
-            if len(set(units)) == 1:
-                return "number", ""
+    units = Counter(filter(None, map(spelling.unit_of, cells)))
+    if units and units.total() + len(numbers) >= NEARLY_ALL * len(cells):
+        unit, count = units.most_common(1)[0]
+        # A few values with letters, such as 4K and 8K, are labels. So are codes with many endings.
+        if (len(words) > FEW or not unit[0].isalpha()) and count >= units.total() / 2:
+            return "number", "" if numbers else unit  # beside bare numbers, as in 5k and 800, it is a stray
     return "text", ""
 
 
-def read_numbers(table: Table, name: str, unit: str = "") -> np.ndarray:
+def read_numbers(
+    table: Table, name: str, unit: str = "", remedy: str = "Correct or empty the cell."
+) -> np.ndarray:
     """A column as float64, with NaN for a gap. Any other text is an error that names its cell."""
     column = table.columns[name]
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
         numbers = column.cast(pl.Float64)
     else:
-        numbers = _parse(table, name, unit)
+        numbers = _parse(table, name, unit, remedy)
     values = numbers.to_numpy()
     if len(values) and max(np.fmax.reduce(values), -np.fmin.reduce(values)) > LARGEST:
         raise InputError(
@@ -118,7 +118,7 @@ def _as_text(table: Table, name: str) -> pl.Series:
     return column.cast(pl.String)
 
 
-def _parse(table: Table, name: str, unit: str) -> pl.Series:
+def _parse(table: Table, name: str, unit: str, remedy: str) -> pl.Series:
     text = _as_text(table, name)
     if table.decimal == ".":
         plain = text.cast(pl.Float64, strict=False)
@@ -132,10 +132,7 @@ def _parse(table: Table, name: str, unit: str) -> pl.Series:
 
     fits = {mark: text.str.contains(pattern) for mark, pattern in spelling.NUMBER.items()}
     for row in (~(fits["."] | fits[","])).arg_true()[:1]:
-        raise InputError(
-            f"{table.cell(name, row)}, which is not a number. Correct or empty the cell, leave the column "
-            "out with --drop, or fit it as labels with --categorical."
-        )
+        raise InputError(f"{table.cell(name, row)}, which is not a number. {remedy}")
     mark = _decimal_mark(table, name, text, fits)
     for row in (~fits[mark]).arg_true()[:1]:
         raise InputError(

@@ -87,7 +87,8 @@ def _read(
     if kind in _UNUSABLE and not (categorical and kind == "date"):
         return _UNUSABLE[kind]
     if kind == "number" and not categorical:
-        values = cells.read_numbers(table, name, unit)
+        remedy = "Correct or empty the cell, --drop the column, or fit it as labels with --categorical."
+        values = cells.read_numbers(table, name, unit, remedy)
         if not (keep & ~np.isnan(values)).any():
             return _UNUSABLE["empty"]
         if judged and _DATE_NAME.search(name) and _are_serial_dates(values):

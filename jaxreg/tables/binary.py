@@ -50,8 +50,7 @@ def read_numpy(path: Path, reading: Reading) -> Table:
             raise InputError(f"the arrays in {path} differ in length. Save one row per observation in each.")
         matrix = array[:, None] if array.ndim == 1 else array
         require_width(str(path), len(columns) + matrix.shape[1])
-        wanted = {"f": np.float64, "S": str}.get(array.dtype.kind, array.dtype.newbyteorder("="))
-        columns += [pl.Series(np.array(column, dtype=wanted)) for column in matrix.T]
+        columns += map(_series, matrix.T)
         names += [name] if matrix.shape[1] == 1 else [f"{name}{j + 1}" for j in range(matrix.shape[1])]
     return trimmed(str(path), columns, None if "" in arrays else names, _row, ".", [])
 
@@ -68,14 +67,17 @@ def read_workbook(path: Path, reading: Reading) -> Table:
             raise InputError(
                 f"{path} has no sheet {reading.sheet!r}. Name one of {listing(book.sheet_names)}."
             )
-    for name in sheets:
-        sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
-        if sheet.width:
+    name, columns = "", []
+    for candidate in sheets:  # the first with numbers in a table, or else the first with anything
+        text, numbers = (
+            pl.DataFrame(book.load_sheet(candidate, header_row=None, skip_rows=0, dtypes=kind))
+            for kind in ("string", "float")
+        )
+        is_table = min(text.shape) > 1 and any(column.count() > 1 for column in numbers)
+        if is_table or not columns:
+            name, columns = candidate, [_in_full(*pair) for pair in zip(text, numbers, strict=True)]
+        if is_table:
             break
-    else:
-        raise InputError(f"{path} is empty. Give a table with a row for each observation.")
-    numbers = pl.DataFrame(book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float"))
-    columns = [_in_full(*pair) for pair in zip(pl.DataFrame(sheet), numbers, strict=True)]
 
     head = zip(*(column.head(HEAD_ROWS).fill_null("").to_list() for column in columns), strict=True)
     rows = [list(row) for row in head]
@@ -88,6 +90,16 @@ def read_workbook(path: Path, reading: Reading) -> Table:
     typed_commas = decimal_mark(cell for row in rows[layout.start :] for cell in row if "," in cell) == ","
     decimal = None if typed_commas else "."
     return trimmed(str(path), body, layout.names, lambda row: _row(layout.start + row), decimal, notes)
+
+
+def _series(column: np.ndarray) -> pl.Series:
+    if column.dtype.kind in "US":  # neither NumPy nor polars checks that stored text is valid Unicode
+        text = column.astype(str)
+        text.tobytes().decode("utf-32")
+        return pl.Series(text.tolist(), dtype=pl.String)
+    return pl.Series(
+        np.array(column, np.float64 if column.dtype.kind == "f" else column.dtype.newbyteorder("="))
+    )
 
 
 def _in_full(text: pl.Series, numbers: pl.Series) -> pl.Series:

@@ -11,15 +11,13 @@ from jaxreg.errors import InputError
 from jaxreg.inputs import read_count
 from jaxreg.preparation import MOST_DEGREE, Preparation, cells
 from jaxreg.preparation.encoding import encode, gaps
-from jaxreg.preparation.learning import learn, merges
+from jaxreg.preparation.learning import learn
 from jaxreg.preparation.spelling import label_key
-from jaxreg.preparation.table import Table, counted
+from jaxreg.preparation.table import Table
 from jaxreg.tables import bundled
 from jaxreg.tables.options import Reading, Source
 from jaxreg.tables.reading import read_table
-
-CLASSIFIERS = ("logistic", "softmax")
-MOST_CLASSES = 1000
+from jaxreg.tables.targets import read_targets
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,10 @@ def load_dataset(source: Source, model_name: str | None = None) -> Dataset:
 
     notes = list(table.notes)
     targets = _find(table, source.target)
-    y, keep, model_name = _read_targets(table, targets, model_name, notes)
+    categorical = set(_find(table, source.categorical))
+    found = read_targets(table, targets, model_name, notes, as_labels=targets[0] in categorical)
+    y, keep, model_name = found.y, found.keep, found.model_name
+    found.require_few_classes(targets[0])
     weights, groups, folds = (
         None if name is None else table.find(name) for name in (source.weights, source.groups, source.folds)
     )
@@ -94,7 +95,7 @@ def load_dataset(source: Source, model_name: str | None = None) -> Dataset:
         keep,
         row_weights,
         chosen=bool(chosen),
-        categorical=set(_find(table, source.categorical)),
+        categorical=categorical,
         drop_gaps=source.missing == "drop",
         degree=source.degree,
     )
@@ -119,10 +120,11 @@ def load_validation(path: Path, like: Dataset, reading: Reading) -> tuple[np.nda
     """X and y from a second table, prepared as the training rows were, and the notes on it."""
     table = read_table(path, reading)
     notes = list(table.notes)
-    y, keep, _ = _read_targets(table, _find(table, like.target_names), like.model_name, notes)
-    if like.y.dtype.kind == "U":
+    as_labels = like.y.dtype.kind == "U"
+    y, keep, *_ = read_targets(table, _find(table, like.target_names), like.model_name, notes, as_labels)
+    if as_labels:
         known = {label_key(label): label for label in np.unique(like.y).tolist()}
-        y = np.array([known.get(label_key(str(label)), str(label)) for label in y.tolist()])
+        y = np.array([known.get(label_key(label), label) for label in y.tolist()])
     X, filled = encode(like.preparation, table)
     return X[keep], y[keep], [f"In {path}: {note}" for note in notes + filled]
 
@@ -131,58 +133,6 @@ def _find(table: Table, names: Sequence[str]) -> list[str]:
     """The table's columns for `names`. An entry that is no column itself may list several, with commas."""
     lists = [[name] if table.lookup(name) else name.split(",") for name in names]
     return list(dict.fromkeys(table.find(name) for entry in lists for name in entry))
-
-
-def _read_targets(
-    table: Table, names: list[str], model_name: str | None, notes: list[str]
-) -> tuple[np.ndarray, np.ndarray, str]:
-    """y for every row, the mask of the rows that have one, and the model."""
-    if len(names) > 1 and model_name not in (None, "linear", "custom"):
-        raise InputError(f"{model_name} fits one target. Name one, or use --model linear for several.")
-    kind, _ = cells.kind_of(table.columns[names[0]])
-    if kind == "date" and model_name not in CLASSIFIERS:
-        raise InputError(f"the target {names[0]!r} holds dates. Convert them to numbers, such as days.")
-    if len(names) == 1 and kind in ("text", "date") and model_name in (None, *CLASSIFIERS):
-        y, keep = _read_classes(table, names[0], notes)
-        model_name = model_name or CLASSIFIERS[len(np.unique(y[keep])) > 2]
-    else:
-        columns = [cells.read_numbers(table, name, cells.kind_of(table.columns[name])[1]) for name in names]
-        y = columns[0] if len(names) == 1 else np.column_stack(columns)
-        keep = ~np.isnan(y).reshape(len(y), -1).any(axis=1)
-        values = y[keep]
-        if model_name is None:
-            ends = [values.min(), values.max()] if y.ndim == 1 and len(values) else [0, 0]
-            model_name = "logistic" if ends[0] != ends[1] and np.isin(values, ends).all() else "linear"
-        if model_name in CLASSIFIERS:
-            if model_name == "softmax":
-                _require_few_classes(names[0], len(np.unique(values)), len(values))
-            if np.all((values % 1 == 0) & (np.abs(values) < 2**53)):
-                y = np.where(keep, y, 0).astype(np.int64)
-        elif model_name == "poisson":
-            for row in np.flatnonzero(y < 0)[:1]:
-                raise InputError(f"{table.cell(names[0], row)}. Poisson counts must be at least 0.")
-    if not keep.any():
-        raise InputError(f"no row of {table.source} has a value for {', '.join(names)}. Check --target.")
-    if not keep.all():
-        first = table.place(int(np.argmin(keep)))
-        notes.append(f"Left out {counted(int((~keep).sum()), 'row')} with no target, starting at {first}.")
-    return y, keep, model_name
-
-
-def _read_classes(table: Table, name: str, notes: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    labels = cells.read_labels(table, name)
-    keep = labels.codes >= 0
-    _require_few_classes(name, len(labels.levels), int(keep.sum()))
-    notes += merges(name, labels)
-    return np.array([*labels.levels, ""])[labels.codes], keep
-
-
-def _require_few_classes(name: str, classes: int, rows: int) -> None:
-    if classes > MOST_CLASSES or classes > max(cells.FEW, rows / 2):
-        raise InputError(
-            f"the target {name!r} has {classes:,} different values in {rows:,} rows, too many to be classes. "
-            "Check --target; for numbers, use --model linear."
-        )
 
 
 def _read_weights(table: Table, name: str, keep: np.ndarray) -> np.ndarray:

@@ -8,12 +8,14 @@ import polars as pl
 
 from jaxreg.errors import InputError
 from jaxreg.preparation.spelling import is_gap, is_number, tidy
-from jaxreg.preparation.table import Table, require_distinct
+from jaxreg.preparation.table import Table, counted, require_distinct
 
 MOST_COLUMNS = 100_000
 MOST_CLOSING_ROWS = 20
 _TOTAL = r"(?:grand |sub-?|overall |column )?(?:totals?|totale|totaal|gesamt|summe|итого|合計|合计)"
-_SUMMARY = r"sum|all|overall|mean|average|avg|median|min|max|count|std|sd"
+_SUMMARY = r"sum|all|overall|mean|average|avg"
+_SUBTOTAL = r"(?i)^\s*sub-?total\b"
+ROUNDING = 0.01  # how far a sum or a mean, as it was printed, may be from the true one
 _ROW_LABELS = re.compile(r"|unnamed: 0|row\.?names|__index_level_0__", re.IGNORECASE)
 
 
@@ -44,6 +46,16 @@ def trimmed(
     """A `Table` of the rows and columns that hold data. `place` goes by the rows as they are given here."""
     require_width(source, len(columns))
     rows = _filled_rows(columns)
+    if len(rows) and (empty := int(rows[-1] - rows[0] + 1 - len(rows))):
+        notes = [*notes, f"Skipped {counted(empty, 'empty row')} within the table."]
+    if columns and columns[0].dtype == pl.String:
+        subtotals = columns[0].str.contains(_SUBTOTAL).arg_true().to_numpy()
+        if len(subtotals):
+            notes = [
+                *notes,
+                f"Skipped {counted(len(subtotals), 'subtotal')}, from {place(int(subtotals[0]))}.",
+            ]
+            rows = np.setdiff1d(rows, subtotals)
     for _ in range(MOST_CLOSING_ROWS):
         what = _closing(columns, int(rows[-1])) if len(rows) > 1 else None
         if what is None:
@@ -111,13 +123,24 @@ def _closing(columns: list[pl.Series], row: int) -> str | None:
     once = (column == first).sum() == 1
     if is_total([cell for _, cell in words]) and (once or len(first.split()) <= 2):
         return "a total"
-    # These words may be levels too, so they count only where the table's first column has them just once.
-    if once and column is columns[0]:
-        if re.fullmatch(_SUMMARY, first.strip("*:. "), re.IGNORECASE):
-            return "a summary"
-        if len(columns) > 2 and all(_blank(other[row : row + 1])[0] for other in columns[1:]):
-            return "a note"
-    return None
+    # These words may be levels too, so the numbers must bear them out.
+    if once and re.fullmatch(_SUMMARY, first.strip("*:. "), re.IGNORECASE) and _sums_up(columns, row):
+        return "a sum or a mean"
+    alone = once and column is columns[0] and all(_blank(other[row : row + 1])[0] for other in columns[1:])
+    return "a note" if alone and len(columns) > 2 else None
+
+
+def _sums_up(columns: list[pl.Series], row: int) -> bool:
+    """Whether most numbers in a row are the sums, or the means, of those above."""
+    agreements = []
+    for column in columns:
+        numbers = column.str.replace(",", ".", literal=True) if column.dtype == pl.String else column
+        if column.dtype == pl.String or column.dtype.is_numeric():
+            values = numbers.cast(pl.Float64, strict=False).to_numpy()
+            above = values[:row][np.isfinite(values[:row])]
+            if np.isfinite(values[row]) and len(above) > 1:
+                agreements.append(np.isclose(values[row], [above.sum(), above.mean()], ROUNDING).any())
+    return sum(agreements) > len(agreements) / 2
 
 
 def _is_index(column: pl.Series) -> bool:

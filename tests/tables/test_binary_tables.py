@@ -1,0 +1,75 @@
+import datetime
+
+import numpy as np
+import polars as pl
+import pytest
+import xlsxwriter
+
+from jaxreg import InputError
+
+X, Y = [1 / 3, 1.25e-13, 123456789.125, 1.234], [1.0, 2.5, 4.0, 3.0]
+
+
+def workbook(path, sheets):
+    with xlsxwriter.Workbook(path, {"default_date_format": "yyyy-mm-dd"}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for i, row in enumerate(rows):
+                sheet.write_row(i + 2, 1, row)
+
+
+def test_a_workbook_keeps_its_digits_and_loses_its_title_dates_and_total(tmp_path, loaded):
+    body = [[datetime.date(2024, 1, 1 + i), X[i], i % 2 == 0, Y[i]] for i in range(4)]
+    rows = [["Report"], [], ["day", "x", "ok", "y"], *body, ["Total", 1, None, 10.5]]
+    workbook(tmp_path / "t.XLSX", {"blank": [], "notes": [["Read me"]], "data": rows})
+    data = loaded(None, "t.XLSX")
+    assert data.preparation.feature_names == ("x", "ok=true")
+    assert data.X.T.tolist() == [X, [1, 0, 1, 0]] and data.y.tolist() == Y
+
+
+def test_a_sheet_is_chosen_by_name_and_a_stray_cell_by_its_row(tmp_path, loaded):
+    rows = [["x", "y"], [1, 2], [2, 3], ["three", 5], [4, 1]]
+    workbook(tmp_path / "t.xlsx", {"first": rows, "second": rows[:3]})
+    assert loaded(None, "t.xlsx", reading={"sheet": "Second"}).y.tolist() == [2, 3]
+    with pytest.raises(InputError, match="row 6: column 'x' holds 'three'"):
+        loaded(None, "t.xlsx")
+    with pytest.raises(InputError, match="'first', 'second'"):
+        loaded(None, "t.xlsx", reading={"sheet": "third"})
+
+
+def test_parquet_columns_are_used_by_their_type(tmp_path, loaded):
+    columns = {
+        "x": X,
+        "code": pl.Series(["1", "2", "1", "2"], dtype=pl.Categorical),
+        "day": [datetime.date(2024, 1, 1)] * 4,
+        "list": [[1], [2], [3], []],
+        "y": Y,
+    }
+    pl.DataFrame(columns).write_parquet(tmp_path / "t[1].parquet")
+    data = loaded(None, "t[1].parquet")
+    assert data.preparation.feature_names == ("x", "code=2") and data.X[:, 0].tolist() == X
+
+
+def test_numpy_files_have_numbered_or_named_columns(tmp_path, loaded):
+    np.save(tmp_path / "plain.npy", np.c_[X, Y].astype(">f8"))
+    np.save(tmp_path / "fields.npy", np.rec.fromarrays([X, Y], names="x,y"))
+    np.savez(tmp_path / "arrays.npz", X=np.c_[X, X], y=Y)
+    for name, target, features in [
+        ("plain.npy", "2", ("1",)),
+        ("fields.npy", "y", ("x",)),
+        ("arrays.npz", "y", ("X1", "X2")),
+    ]:
+        data = loaded(None, name, target=(target,))
+        assert (data.preparation.feature_names, data.X[:, 0].tolist(), data.y.tolist()) == (features, X, Y)
+
+
+def test_pickled_arrays_are_refused(tmp_path, loaded):
+    np.savez(tmp_path / "t.npz", y=np.array([{}, {}]))
+    with pytest.raises(InputError, match="cannot read"):
+        loaded(None, "t.npz")
+
+
+def test_a_table_past_the_width_limit_is_refused(tmp_path, loaded):
+    np.save(tmp_path / "t.npy", np.zeros((1, 100_001), bool))
+    with pytest.raises(InputError, match="limit is 100,000"):
+        loaded(None, "t.npy")
