@@ -25,6 +25,7 @@ from jaxreg.progress import progress
 ROWS, FEATURES = 60, 5
 LAMS = (1e-4, 1e-2, 1.0, 1e3)
 PRECISIONS = ("float64", "float32")
+COLUMNS = ("scaled", "raw")
 RAW_SIZES = np.array([1e-2, 1, 30, 1e3, 1e5])  # a rate, a score, an age, an area, an income
 SCIPY_THRESHOLD = 1e-5  # check_grad gives only the norm of a difference; this is relative to the gradient's
 Array = np.ndarray
@@ -33,6 +34,7 @@ Array = np.ndarray
 class Case(NamedTuple):
     model: str
     dtype: str
+    columns: str
     lam: float
     seed: int
     X: Array
@@ -67,15 +69,17 @@ class Case(NamedTuple):
 
 
 def cases(seeds: int) -> Iterator[Case]:
-    for seed, model, raw in product(range(seeds), ("linear", "logistic"), (False, True)):
+    for seed, model, columns in product(range(seeds), ("linear", "logistic"), COLUMNS):
         rng = np.random.default_rng(seed)
         X = rng.normal(size=(ROWS, FEATURES))
         y = X @ rng.normal(size=FEATURES) + rng.normal(size=ROWS)
         y = y if model == "linear" else y > 0
-        X = (X + 3) * RAW_SIZES if raw else X
+        X = (X + 3) * RAW_SIZES if columns == "raw" else X
         theta = rng.normal(size=FEATURES + 1) / np.append(1, np.sqrt(np.sum(X**2, axis=0) / ROWS * FEATURES))
         for dtype, lam in product(PRECISIONS, LAMS):
-            yield Case(model, dtype, lam, seed, X.astype(dtype), y.astype(dtype), theta.astype(dtype))
+            yield Case(
+                model, dtype, columns, lam, seed, X.astype(dtype), y.astype(dtype), theta.astype(dtype)
+            )
 
 
 def jax_objects(case: Case, gradient: Gradient) -> bool:
@@ -146,14 +150,18 @@ def run(seeds: int, peers: dict[str, Any] = PEERS) -> dict[tuple[str, str, str],
                 report = case.check(bug.gradient)
                 outcomes = {"caught": report.verdict == "fail", "named": named_rightly(report, bug)}
                 outcomes |= {peer: objects(case, bug.gradient) for peer, objects in peers.items()}
-                for group, what in product((name, "all bugs", f"all bugs at λ = {case.lam:g}"), outcomes):
+                for group, what in product(
+                    (name, "all bugs", f"{case.columns} columns, bugs at λ = {case.lam:g}"), outcomes
+                ):
                     tally[case.dtype, group, what].append(outcomes[what])
             for name, gradient in RIGHT.items():
                 report = case.check(gradient)
                 outcomes = {"caught": report.verdict == "fail", "passed": bool(report)}
                 outcomes |= {peer: objects(case, gradient) for peer, objects in peers.items()}
-                for what, outcome in outcomes.items():
-                    tally[case.dtype, "right gradients", what].append(outcome)
+                for group, what in product(
+                    ("right gradients", f"{case.columns} columns, right gradients"), outcomes
+                ):
+                    tally[case.dtype, group, what].append(outcomes[what])
                 tally[case.dtype, name, "sensitivity"].append(report.sensitivity)
             rng = np.random.default_rng(number)
             for plant in GRADED:
@@ -191,7 +199,9 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=20, choices=range(1, 1001), metavar="COUNT")
     tally = run(parser.parse_args().seeds)
     columns = ["caught", "named", *PEERS]
-    groups = [*BUGS, *(f"all bugs at λ = {lam:g}" for lam in LAMS), "all bugs", "right gradients"]
+    parts = [*(f"bugs at λ = {lam:g}" for lam in LAMS), "right gradients"]
+    groups = [*BUGS, *(f"{kind} columns, {part}" for kind, part in product(COLUMNS, parts))]
+    groups += ["all bugs", "right gradients"]
     for dtype in PRECISIONS:
         print(f"\n{dtype + ', % called wrong':42}" + "".join(f"{column:>8}" for column in columns))
         for group in groups:

@@ -94,6 +94,7 @@ class Candidate:
 
     def _read(self, result: Any) -> np.ndarray:
         layout = self._problem.layout
+        shapes: list[tuple[int, ...]]
         if self.source == "cost":
             leaves, shapes = [result], [()]
         elif self._flat:

@@ -90,7 +90,9 @@ def allow_noise(
             return cost if comparison.source == "cost" else gradient[0]
 
         noise = measure_noise(theirs, eps) + (0 if problem.built_in else measure_noise(ours, eps))
-        widened.tolerance[p, k] += NOISE_DEVIATIONS * noise
+        # An entry that the stretch leaves constant shows no scatter, so it borrows that of the others.
+        noise = noise / comparison.tolerance[p, k]
+        widened.tolerance[p, k] *= 1 + NOISE_DEVIATIONS * np.maximum(noise, np.median(noise))
         if widened.excess[p, k].max() > DOUBT:
             break
     return widened

@@ -1,7 +1,7 @@
 """Name the mistake. The answer at λ = 0 is the data term, the rest is the penalty, and each is fitted."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -223,5 +223,5 @@ class _Diagnosis:
             "intercept_penalized", "the penalty reaches the intercept b, which must be left out", None, ["b"]
         )
 
-    def _places(self, entries: np.ndarray) -> list[str]:
+    def _places(self, entries: Any) -> list[str]:
         return [] if self.source == "cost" else self.layout.places(entries)

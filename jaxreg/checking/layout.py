@@ -1,6 +1,7 @@
 """A pytree of parameters as one vector, and the names of its entries."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, Self
 
@@ -21,7 +22,7 @@ class Layout:
         leaves, tree = jax.tree.flatten_with_path(params)
         return cls(tree, tuple(_name(path) for path, _ in leaves), tuple(np.shape(x) for _, x in leaves))
 
-    @property
+    @cached_property
     def spans(self) -> list[slice]:
         ends = np.cumsum([0, *(np.prod(shape, dtype=int) for shape in self.shapes)]).tolist()
         return [slice(start, stop) for start, stop in pairwise(ends)]
@@ -49,7 +50,7 @@ class Layout:
         """The names of the leaves that hold a marked entry."""
         return [name for name, span in zip(self.names, self.spans, strict=True) if mask[span].any()]
 
-    def places(self, mask: np.ndarray, most: int = 100) -> list[str]:
+    def places(self, mask: Any, most: int = 100) -> list[str]:
         """The marked entries. A leaf stands for its entries if all of several, or over `most`, are marked."""
         places = []
         for name, shape, span in zip(self.names, self.shapes, self.spans, strict=True):

@@ -1,6 +1,7 @@
 """Where to look: parameters and values of λ at which no term of the gradient can hide behind another."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ MILD = 3.0  # the largest |x·w| at a random point, in the loss's own unit
 FAR = 1e3  # times a random point: far enough to overflow a careless exp
 LARGEST_RATE = 30.0  # a Poisson z whose exponential float32 still holds with room to spare
 ROUNDS_TO_ONE = 50.0  # a |z| beyond which a sigmoid is exactly 0 or 1, and not merely short of digits
+POLYNOMIAL = 1e3  # the most that a loss in the units of y grows, from z = 0 to a few times y
 LARGE = 5_000_000  # from this much work on, the time goes into the candidate, so it is called less often
 
 
@@ -46,7 +48,7 @@ def choose_probes(problem: Problem, autodiff: Autodiff, rng: np.random.Generator
     if problem.model is None:
         labelled, unit = _around_given(problem, autodiff, draws)
     else:
-        labelled, unit = _from_the_data(problem, draws, rng)
+        labelled, unit = _from_the_data(problem, autodiff, draws, rng)
     labels = np.array([label for label, _ in labelled])
     points = problem.rounded([point for _, point in labelled])
     lams = _choose_lams(problem, autodiff, points[labels == "random"][0])
@@ -64,18 +66,16 @@ def away_from_zero(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarr
 
 
 def _from_the_data(
-    problem: Problem, draws: np.ndarray, rng: np.random.Generator
+    problem: Problem, autodiff: Autodiff, draws: np.ndarray, rng: np.random.Generator
 ) -> tuple[list[tuple[str, np.ndarray]], np.ndarray]:
     """Size each weight by its column, so that z is moderate whatever the units."""
     model, X, y = problem.model, problem.X, problem.y
     assert model is not None
-    z_unit = 1.0
-    if model.name in ("linear", "huber"):
-        z_unit = np.sqrt(np.average(np.square(y, dtype=np.float64), axis=0, weights=problem.weights))
-        z_unit = np.where(z_unit > 0, z_unit, 1)
-    unit = np.ones_like(problem.as_matrix(draws[0])) * z_unit / problem.column_sizes
+    unit = np.ones_like(problem.as_matrix(draws[0])) / problem.column_sizes
     unit[:-1] /= np.sqrt(X.shape[1])
     unit[-1] *= model.intercept / 2
+    z_unit = _unit_of_z(problem, autodiff, draws * unit.ravel())
+    unit *= z_unit
 
     def predictor(point: np.ndarray) -> np.ndarray:
         return X @ point[:-1].astype(X.dtype) + point[-1]
@@ -88,6 +88,8 @@ def _from_the_data(
     reach = np.clip(ROUNDS_TO_ONE / far.min(), FAR, 10 * FAR)
     if model.name == "poisson":
         reach = LARGEST_RATE / (far.max() or 1)
+    elif model.name == "custom":  # just past the overflow of exp: further out, a right formula may be noise
+        reach = 2 * np.log(np.finfo(problem.dtype).max) / (far.max() or 1)
     saturated = [random[0] * half_the_digits / (steep.max() or 1), random[1] * reach]
 
     if model.intercept and model.name == "poisson":  # or large counts would drown eᶻ
@@ -103,6 +105,22 @@ def _from_the_data(
         extreme = np.max(np.abs(predictor(given)) / z_unit) > half_the_digits
         labelled.append(("saturated given" if extreme else "given", given))
     return [(label, point.ravel()) for label, point in labelled], unit.ravel()
+
+
+def _unit_of_z(problem: Problem, autodiff: Autodiff, points: np.ndarray) -> Any:
+    """The size of y where z is in the units of y, and otherwise 1. `points` have z of about 1.
+
+    A user's loss is taken to be in the units of y unless it grows faster than any low power out there.
+    """
+    assert problem.model is not None
+    name, squares = problem.model.name, np.square(problem.y, dtype=np.float64)
+    size = np.sqrt(np.average(squares, axis=0, weights=problem.weights))
+    if name in ("linear", "huber"):
+        return np.where(size > 0, size, 1)
+    if name != "custom" or size.max() <= MILD:
+        return 1.0
+    at_zero, *others = np.abs(autodiff.costs(np.vstack([0 * points[0], MILD * size.max() * points]), 0))
+    return size.max() if np.max(others) <= POLYNOMIAL * at_zero else 1.0
 
 
 def _around_given(

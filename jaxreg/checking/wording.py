@@ -1,5 +1,7 @@
 """The sentences of findings."""
 
+from typing import Any
+
 import numpy as np
 
 from jaxreg.checking.probes import Probes
@@ -35,7 +37,7 @@ def wrong_entries(places: list[str], term: str, factor: float | None, m: float) 
     return f"at {listed(places)}, the {term} {detail}"
 
 
-def when(wrong: np.ndarray, probes: Probes) -> str:
+def when(wrong: Any, probes: Probes) -> str:
     """Which probes are marked in `wrong`, (points, λ), if those are only some."""
     if wrong[probes.random].any():
         return "" if wrong[:, 0].any() else " when λ > 0"
