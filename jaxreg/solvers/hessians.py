@@ -3,10 +3,10 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import eigh, get_lapack_funcs
 
 from jaxreg.rows.pointwise import per_row
 from jaxreg.rows.rows import Rows
+from jaxreg.solvers import lapack
 from jaxreg.solvers.row_loss import RowLoss
 
 PAIRS = 2**18  # entries of the rows' products that are formed at once, for several outputs
@@ -66,21 +66,18 @@ def invert(H: np.ndarray, live: np.ndarray, summed_in: Any, repair: bool) -> Inv
         H[~live], H[:, ~live] = 0, 0
         np.einsum("ii->i", H)[~live] = 1
     eps, diagonal = float(np.finfo(summed_in).eps), np.diag(H).copy()
-    matrix = H.astype(summed_in, copy=repair)
-    potrf, potri = get_lapack_funcs(("potrf", "potri"), (matrix,))
-    root, failed = potrf(matrix.T, lower=True, overwrite_a=True)
-    if not failed:
-        half = potri(root, lower=True, overwrite_c=True)[0]
+    matrix = H.astype(summed_in, order="C", copy=repair)
+    if lapack.cholesky(matrix):
+        inverse = lapack.inverse_from_factor(matrix)
         # Each term is how much one column's rounding is magnified by the others' nearness to it.
-        magnified = np.diag(half) * diagonal
+        magnified = np.diag(inverse) * diagonal
         if eps * magnified.sum() < 0.1 and eps * magnified.max() < 1e-2:
-            inverse = half.T + half
-            np.einsum("ii->i", inverse)[:] *= live / 2
+            np.einsum("ii->i", inverse)[:] *= live
             return Inverse(inverse, True)
     if not repair:
         return None
     scale = np.where(np.abs(diagonal) > np.finfo(summed_in).tiny ** 0.8, np.abs(diagonal), 1.0) ** -0.5
-    values, vectors = eigh(np.nan_to_num(H * scale * scale[:, None], posinf=0, neginf=0), check_finite=False)
+    values, vectors = np.linalg.eigh(np.nan_to_num(H * scale * scale[:, None], posinf=0, neginf=0))
     vectors *= (scale * live)[:, None]
     floor = np.sqrt(eps) * max(1.0, np.abs(values).max())
     inverse = (vectors / np.maximum(np.abs(values), floor)) @ vectors.T

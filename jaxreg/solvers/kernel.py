@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg import eigh, lapack, solve_triangular
 
 from jaxreg.rows.rows import Rows
+from jaxreg.solvers import lapack
 from jaxreg.solvers.accuracy import sketch
 from jaxreg.solvers.columns import penalty_scales, varying
 from jaxreg.solvers.problem import Basis, Moments, Problem
@@ -76,7 +76,7 @@ def reduce(problem: Problem, kernel: Kernel, orthogonal: bool) -> Reduced:
     middle = kernel.K @ share
 
     def centred(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        block = kernel.K.copy() if len(left) == len(right) == len(share) else kernel.K[left][:, right]
+        block = kernel.K.copy() if len(left) == len(right) == len(share) else kernel.K[left].take(right, axis=1)
         block -= middle[left, None]
         block -= middle[right] - share @ middle
         return block
@@ -129,16 +129,16 @@ def reduce(problem: Problem, kernel: Kernel, orthogonal: bool) -> Reduced:
 
 def _by_eigenvectors(K: np.ndarray, doubt: float, most: int) -> tuple[np.ndarray, np.ndarray, float]:
     """F and D with K = F Fᵀ and K D = F, and the least eigenvalue if K has its full rank, `most`."""
-    s, U = eigh(K.T, overwrite_a=True, check_finite=False, driver="evd")
+    s, U = np.linalg.eigh(K)
     rank = min(most, int(np.sum(s > doubt)))
     root, U = np.sqrt(s[len(s) - rank :]), U[:, len(s) - rank :]
     return U * root, U / root, root[0] ** 2 if 0 < rank == most else 0.0
 
 
 def _by_cholesky(K: np.ndarray, doubt: float, most: int) -> tuple[np.ndarray, np.ndarray, float]:
-    root, order, rank, _ = lapack.dpstrf(K.T, tol=doubt, lower=True, overwrite_a=True)
+    order, rank = lapack.pivoted_cholesky(K, doubt)
     rank = min(most, rank)
     factor, dual = np.zeros((2, len(K), rank))
-    factor[order - 1] = root = np.tril(root[:, :rank])
-    dual[order[:rank] - 1] = solve_triangular(root[:rank], np.eye(rank), lower=True, check_finite=False).T
+    factor[order] = np.tril(K[:, :rank])
+    dual[order[:rank]] = lapack.inverse_factor(K[:rank, :rank].copy()).T
     return factor, dual, 1 / float(np.sum(dual**2)) if 0 < rank == most else 0.0

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import eigh, lapack
+
+from jaxreg.solvers import lapack
 
 BAND = 1e10  # the widest ratio of λ for one factorization; its ends lose five digits
 
@@ -43,16 +44,15 @@ def decompose(G: np.ndarray, penalty: np.ndarray, live: np.ndarray, lams: np.nda
     np.einsum("ii->i", M)[:] += mu * p
     if len(M) == 0:
         return Spectrum(np.zeros((len(G), 0)), p, mu)
-    root, failed = lapack.dpotrf(M.T, lower=True, overwrite_a=True)
-    if failed:
+    if not lapack.cholesky(M):
         return None
-    inverse = lapack.dtrtri(root, lower=True, overwrite_c=True)[0]
+    inverse = lapack.inverse_factor(M)
     if not np.isfinite(inverse).all():
         return None
     B, t = inverse.T, np.zeros(len(p))
     if len(lams) > 1:
         scaled = inverse * np.sqrt(p)
-        t, V = eigh(scaled @ scaled.T, overwrite_a=True, check_finite=False, driver="evd")
+        t, V = np.linalg.eigh(scaled @ scaled.T)
         B, t = B @ V, np.maximum(t, 0)
     if live.all():
         return Spectrum(B, t, mu)
