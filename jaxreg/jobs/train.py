@@ -199,5 +199,6 @@ def _warn_of_divergence(run: Run) -> None:
         first = diverged[0]
         which = ", ".join(f"{name}={getattr(run, name).flat[first]:g}" for name in run.axes)
         warn(
-            f"{len(diverged)} of {run.status.size} runs diverged. The one with {which} {run.message.flat[first]}"
+            f"{len(diverged)} of {run.status.size} runs diverged. "
+            f"The one with {which} {run.message.flat[first]}"
         )

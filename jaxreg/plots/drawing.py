@@ -26,15 +26,17 @@ def axes_or_new(ax: Axes | None) -> Axes:
     return panels(1)[0] if ax is None else ax
 
 
-def legend(ax: Axes, named: Sequence[tuple[Artist, str]]) -> None:
+def legend(ax: Axes, named: Sequence[tuple[Artist, str]], loc: Any = "best") -> None:
     """Add entries to the legend of `ax`, each name shown as it is written."""
     shown = ax.get_legend()
     earlier = [] if shown is None else list(zip(shown.legend_handles, shown.get_texts(), strict=True))
     entries = [(handle, text.get_text()) for handle, text in earlier if handle is not None] + list(named)
     if not entries:
         return
+    for handle, name in named:
+        handle.set_label(name.replace("$", r"\$"))  # for a caller who makes the legend again
     # Names are set afterwards, because matplotlib drops a label that starts with an underscore.
-    box = ax.legend([handle for handle, _ in entries], [" "] * len(entries), fontsize="small", loc="best")
+    box = ax.legend([handle for handle, _ in entries], [" "] * len(entries), fontsize="small", loc=loc)
     for text, (_, name) in zip(box.get_texts(), entries, strict=True):
         name = " ".join(name.split())
         text.set(text=name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 1]}…", **LITERAL)

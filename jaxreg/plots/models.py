@@ -51,7 +51,12 @@ def decision_boundary(
         if lead.min() < 0 < lead.max():
             ax.contour(first, second, lead, [0], colors="0.2", linewidths=1.2)
     points = [
-        (ax.scatter(*X[y == label].T, s=18, color=f"C{k}", marker=MARKERS[k % len(MARKERS)]), str(label))
+        (
+            ax.scatter(
+                X[y == label, 0], X[y == label, 1], 18, color=f"C{k}", marker=MARKERS[k % len(MARKERS)]
+            ),
+            str(label),
+        )
         for k, label in enumerate(classes)
     ]
     legend(ax, points)

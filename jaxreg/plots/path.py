@@ -42,7 +42,11 @@ def target_scores(
     lines = ax.plot(lams[order], scores[order][:, shown], **style)
     best = np.abs(lams[:, None] - best_lams[shown]).argmin(axis=0)
     dots = ax.scatter(lams[best], scores[best, shown], s=12, color="0.2", zorder=3)
-    named = [(lines[k], names[k] if names else f"target {k}") for k in shown] if total <= MOST_NAMED else []
+    named = (
+        [(lines[k], names[k] if names else f"target {k}") for k in range(total)]
+        if total <= MOST_NAMED
+        else []
+    )
     legend(ax, [*named, (dots, "best λ")])
     if total > MOST_PATHS:
         ax.set_title(f"the first {MOST_PATHS} of {total:,} targets", fontsize="medium")
@@ -76,7 +80,7 @@ def coefficient_paths(
         for j in ranked[:MOST_NAMED]
     ]
     _mark(ax, marks)
-    legend(ax, named)
+    legend(ax, named, "upper right")  # where λ has shrunk the weights
     ax.set_ylabel("weight")
     if w.shape[1] > MOST_PATHS:
         ax.set_title(f"the {MOST_PATHS} largest of {w.shape[1]:,} weights", fontsize="medium")

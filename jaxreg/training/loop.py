@@ -145,7 +145,8 @@ def _validation_cost(task: Task, setting: Setting, _: None, params: Any) -> Arra
 
 
 def _recheck(task: Task, setting: Setting, _: None, run: State, step: Array) -> State:
-    return _check(task, setting, None, run, *task.objective.evaluate(run.params, setting.lam), step)
+    cost, gradient = task.objective.evaluate(run.params, setting.lam)
+    return _check(task, setting, None, run, cost, gradient, step)
 
 
 def _check(

@@ -1,5 +1,8 @@
 """J and its gradient for one run: of any function, or of a `Model` through the pass over the rows."""
 
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -18,6 +21,12 @@ from jaxreg.rows.placement import Placement
 from jaxreg.rows.rows import Rows
 
 LEAST_RUNS = 8  # a pass for fewer runs than this takes no less time: it waits for memory
+
+# A loop copies each block out before it multiplies, one after another. A few separate blocks need no copy
+# and run side by side, in three quarters of the time; but each is compiled, and all hold their z at once.
+PART_ROWS = 5000
+MOST_PARTS = 8
+PARTS_ENTRIES = 2**23
 
 
 @jax.tree_util.register_dataclass
@@ -53,21 +62,22 @@ class Function:
     def hand_gradient(self, params: Any, lam: Any) -> Any:
         wanted, structure = jax.tree.flatten(params)
         result = self._call(self.gradient, params, lam)
-        given = jax.tree.leaves(result)
+        pair = isinstance(params, Params) and isinstance(result, tuple | list)  # its dw may be a list
+        given = list(result) if pair else jax.tree.leaves(result)
         if [np.shape(leaf) for leaf in given] != [leaf.shape for leaf in wanted]:
             raise InputError(
                 f"gradient returned arrays of shapes {[np.shape(leaf) for leaf in given[:8]]}, and the "
-                f"parameters have {[leaf.shape for leaf in wanted[:8]]}. Return one for each, such as (dw, db)."
+                f"parameters have {[leaf.shape for leaf in wanted[:8]]}. Return one for each, as in (dw, db)."
             )
-        # Adding an array makes an array of the same kind, JAX's or NumPy's, out of a plain number.
-        leaves = [(self.scale * g + 0 * p).astype(p.dtype) for g, p in zip(given, wanted, strict=True)]
-        gradient = structure.unflatten(leaves)
+        xp: Any = jnp if isinstance(self.X, Array) else np
+        gradient = jax.tree.unflatten(structure, [self.scale * xp.asarray(g, lam.dtype) for g in given])
         if isinstance(self.cost, Model) and not self.cost.intercept:
-            return Params(gradient.w, 0 * params.b)
+            return Params(gradient.w, xp.zeros_like(gradient.b))
         return gradient
 
     def _value(self, params: Any, lam: Array) -> Array:
-        value = self._call(self.cost, params, lam)
+        with _traced("the function"):
+            value = self._call(self.cost, params, lam)
         if not isinstance(value, Array | float) or jnp.shape(value) != ():
             found = f"shape {value.shape}" if isinstance(value, Array) else f"a {type(value).__name__}"
             raise InputError(f"the function returned {found}. Return the cost J, as one number.")
@@ -84,28 +94,45 @@ class Blocked:
     """A `Model` on blocks of the rows [1 X], each with its y and weight. The weights sum to m, `total`."""
 
     model: Model
-    blocks: Blocks
+    parts: tuple[Blocks, ...]
     total: Array
 
     def evaluate(self, params: Params, lam: Array) -> tuple[Array, Params]:
         w, b = params
 
         def data_term(theta: Array, design: Array, y: Array, weights: Array) -> Array:
-            # With θ on the left, a batch of runs is laid out runs × rows, which is a fifth faster.
-            losses = self.model.row_losses(jnp.einsum("j...,ij->i...", theta, design), y, weights > 0)
+            z = jnp.einsum("j...,ij->i...", theta, design)  # θ first lays a batch out runs × rows: faster
+            if self.model.name != "custom":  # finite on the padding, so spared masks that cost a fifth more
+                return jnp.sum(weights * jax.vmap(self.model.loss)(z, y))
+            with _traced("the loss"):
+                losses = self.model.row_losses(z, y, weights > 0)
             if losses.shape != weights.shape:
                 raise InputError(f"the loss returned shape {losses.shape[1:]}. Return one number for a row.")
             return jnp.sum(weights * jnp.where(weights > 0, losses, 0))
 
-        padding = jnp.zeros((self.blocks.X.shape[1] - 1 - len(w), *b.shape), w.dtype)
+        padding = jnp.zeros((self.parts[0].X.shape[1] - 1 - len(w), *b.shape), w.dtype)
         theta = jnp.concatenate([b[None], w, padding])
-        data, slope = self.blocks.sum(lambda X, columns: jax.value_and_grad(data_term)(theta, X, *columns))
+        sums = [
+            part.sum(lambda X, rest: jax.value_and_grad(data_term)(theta, X, *rest)) for part in self.parts
+        ]
+        data, slope = jax.tree.map(lambda *terms: sum(terms), *sums)
         penalty, pull = jax.value_and_grad(self.model.penalty)(w)
         gradient = Params((slope[1 : 1 + len(w)] + lam * pull) / self.total, slope[0] / self.total)
         return (data + lam * penalty) / self.total, gradient
 
 
 Objective = Function | Blocked
+
+
+@contextmanager
+def _traced(what: str) -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.JAXTypeError as error:
+        raise InputError(
+            f"{what} cannot be compiled ({str(error).splitlines()[0]}). "
+            "Write it with jax.numpy, and with jnp.where for a branch."
+        ) from error
 
 
 def function_of(model: Any, gradient: Any, data: Data, placement: Placement) -> Function:
@@ -123,14 +150,21 @@ def objective_of(model: Any, data: Data, placement: Placement, passes: int, runs
     """The quickest form of J on these rows, for that many passes of that many runs."""
     if not isinstance(model, Model):
         return function_of(model, None, data, placement)
-    (m, n), targets = data.X.shape, data.y[0].size
+    (m, n), outputs = data.X.shape, math.prod(model.output_shape(data.y))
     rows = Rows(data.X, placement, model.intercept, np.zeros(n))  # not centred: descent depends on the units
-    width = rows.width + targets
+    width = rows.width + outputs
     if model.name == "linear" and m >= 2 * width and passes * max(runs, LEAST_RUNS) >= 2 * width:
-        blocks = _triangle(rows, data)
+        parts = [_triangle(rows, data)]
+    elif (
+        placement.on_host and PART_ROWS < m <= MOST_PARTS * PART_ROWS and m * runs * outputs <= PARTS_ENTRIES
+    ):
+        parts = [
+            _one_block(rows.map(lambda block, _: block, index), data.y[index], data.weights[index], placement)
+            for index in np.array_split(np.arange(m), 2 * -(-m // (2 * PART_ROWS)))
+        ]
     else:
-        blocks = rows.blocks(np.arange(m), (data.y, data.weights))
-    return Blocked(jax.tree.map(placement.put, model), blocks, placement.put(data.weights.sum()))
+        parts = [rows.blocks(np.arange(m), (data.y, data.weights))]
+    return Blocked(jax.tree.map(placement.put, model), tuple(parts), placement.put(data.weights.sum()))
 
 
 def kink_of(model: Model | None, data: Data, placement: Placement) -> Array | None:
@@ -157,11 +191,14 @@ _row_losses = jax.jit(Model.row_losses)
 def _triangle(rows: Rows, data: Data) -> Blocks:
     """The R of a QR of √s [1 X y]. Its few rows have the same sum of squared errors at every θ."""
 
-    def factor(block: Any, index: np.ndarray) -> np.ndarray:
+    def factor(block: Any, index: np.ndarray) -> Any:
         return np.linalg.qr(np.column_stack([block, data.y[index]]) * np.sqrt(data.weights[index, None]), "r")
 
     factors = rows.each(factor, np.arange(len(data.X)))
     R = reduce(lambda upper, lower: np.linalg.qr(np.vstack([upper, lower]), "r"), factors)
     design, y = R[:, : rows.width], R[:, rows.width :].reshape(-1, *data.y.shape[1:])
-    arrays = (design.T[None], (y[None], np.ones((1, len(R)))), np.int32(1))
-    return Blocks(*jax.tree.map(rows.placement.put, arrays))
+    return _one_block(design, y, np.ones(len(R)), rows.placement)
+
+
+def _one_block(design: np.ndarray, y: np.ndarray, weights: np.ndarray, placement: Placement) -> Blocks:
+    return Blocks(*jax.tree.map(placement.put, (design.T[None], (y[None], weights[None]), np.int32(1))))

@@ -34,6 +34,8 @@ def judge(
         remedy = "Lower the learning rate, or scale the columns."
         if bounds is not None:
             remedy = f"The largest safe learning rate is {_rounded_down(2 / bounds[run[1]])}. {remedy}"
+        if failed_at[run] == 1 and steps[run] == 0:
+            remedy += " Check too that the gradient is finite at the start."
         when = f"by step {steps[run]}" if risen[run] else f"at step {failed_at[run]}"
         kept = (
             f"J went from {first[run]:.4g} to {last[run]:.4g} at step {steps[run]}, whose parameters are kept"

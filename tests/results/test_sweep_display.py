@@ -1,6 +1,7 @@
 """The table, figure and printed form of a sweep, built here from known arrays."""
 
 import io
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -118,3 +119,15 @@ def test_a_very_large_path_is_never_computed_for_display():
     np.testing.assert_allclose(right.lines[0].get_ydata()[0], 2 * np.linalg.norm(sweep.at(0).params.w[-1]))
     assert len(sweep.table()["lam"]) == 10_000
     assert "2,000 targets" in str(sweep)
+
+
+def test_a_pickled_sweep_keeps_its_answers_and_model_and_not_the_rows():
+    X = np.random.default_rng(0).normal(size=(300, 4))
+    sweep = jaxreg.sweep(jaxreg.logistic(), X, X[:, 0] + X[::-1, 1] > 0, [1e4, 10, 0], cv=3, score="accuracy")
+    stored = pickle.dumps(sweep)
+    copy = pickle.loads(stored)
+    assert copy.model == jaxreg.logistic()
+    assert str(copy) == str(sweep)
+    np.testing.assert_array_equal(copy.params.w, sweep.params.w)
+    np.testing.assert_array_equal(copy.at(10).predict(X), sweep.at(10).predict(X))
+    assert len(stored) < X.nbytes
