@@ -15,6 +15,8 @@ from jaxreg.rows.placement import Placement
 
 BLOCK_ENTRIES = 2**18  # a block of 2 MB stays in a CPU's cache
 DEVICE_BLOCK_ENTRIES = 2**25
+STRIP = 64  # rows that are transposed at a time, to stay in cache
+FILLED = 1024  # rows transposed at a time, within the cache
 SAMPLE = 15  # rows whose median is near enough to the centre
 
 
@@ -120,16 +122,19 @@ class Rows:
         X gains zero columns, up to `padded(self.width)`.
         """
         place, dtype = self.placement, np.dtype(dtype or self.placement.dtype)
-        capacity, size = block_layout(len(index), place.on_host)
+        capacity, size = block_layout(len(index), self.width, place.on_host)
         parts = [index[i : i + size] for i in range(0, len(index), size)]
         shape = (capacity, padded(self.width), size)
         if place.on_host:
             X = aligned_zeros(shape, dtype)
 
-            def fill(i: int) -> None:
-                X[i, : self.width, : len(parts[i])] = self._block(parts[i], dtype).T
+            def fill(at: tuple[int, int]) -> None:
+                i, start = at
+                block = self._block(parts[i][start : start + FILLED], dtype)
+                X[i, : self.width, start : start + len(block)] = block.T
 
-            list(in_lanes(fill, range(len(parts)), place, size * self.width * 50))
+            starts = [(i, start) for i, part in enumerate(parts) for start in range(0, len(part), FILLED)]
+            list(in_lanes(fill, starts, place, min(size, FILLED) * self.width * 50))
         else:
             X = jnp.zeros(shape, dtype)
             for i, part in enumerate(parts):
@@ -145,6 +150,21 @@ class Rows:
             jax.tree.map(in_blocks, columns),
             place.put(np.int32(len(parts))),
         )
+
+    def by_column(self, index: np.ndarray, size: int) -> np.ndarray:
+        """A copy of the rows `index` on the host, (blocks, width, size), from which columns are cheap to take.
+
+        `size` is a multiple of STRIP, and the last block is padded with zeros.
+        """
+        held = np.zeros((-(-len(index) // size), self.width, size), self.placement.dtype)
+
+        def fill(start: int) -> None:
+            part = index[start : start + STRIP]
+            held[start // size, :, start % size :][:, : len(part)] = self._block(part, None).T
+
+        starts = np.array_split(np.arange(0, len(index), STRIP), 8)
+        list(in_lanes(lambda some: list(map(fill, some)), starts, self.placement, held.size * 5))
+        return held
 
     def _block(self, index: np.ndarray, dtype: Any) -> Any:
         dtype = dtype or self.placement.dtype
