@@ -14,6 +14,7 @@ from jaxreg.command.cache import use_compilation_cache
 from jaxreg.command.check import check
 from jaxreg.command.fit import fit
 from jaxreg.command.predict import predict
+from jaxreg.command.run import run
 from jaxreg.command.sweep import sweep
 from jaxreg.errors import ConvergenceError, InputError, JaxregWarning
 
@@ -27,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (sweep, fit, predict, check):
+for _command in (sweep, fit, predict, check, run):
     app.command()(_command)
 
 

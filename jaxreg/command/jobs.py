@@ -1,6 +1,5 @@
 """The work behind `fit` and `sweep`: from options to a job, and from its result to the output."""
 
-import io
 import json
 import sys
 import warnings
@@ -23,7 +22,7 @@ from jaxreg.tables.options import Source
 from jaxreg.tables.writing import csv_text
 
 FIT_FILES = ("model.json", "coefficients.csv", "summary.json")
-SWEEP_FILES = (*FIT_FILES, "sweep.csv", "sweep.png")
+SWEEP_FILES = (*FIT_FILES, "sweep.csv", "sweep.png", "report.html")
 DEFAULT_FOLDS = 5
 
 
@@ -70,8 +69,9 @@ def sweep(source: Source, modelling: ModelOptions, choosing: SweepOptions, run: 
         familiar = None if run.json else _familiar_score(result, chosen, data, settings)
     chosen = replace(chosen, preparation=data.preparation)
     summary = sweep_summary(result, chosen)
-    files = {} if run.out is None else {"sweep.csv": csv_text(result.table()), "sweep.png": _figure(result)}
-    _finish(chosen, summary, data, run, cautions, printing.sweep_lines(summary, familiar), files)
+    lines = printing.sweep_lines(summary, familiar)
+    files = {} if run.out is None else _sweep_files(result, chosen, lines, data, cautions, choosing.seed)
+    _finish(chosen, summary, data, run, cautions, lines, files)
 
 
 @contextmanager
@@ -123,15 +123,14 @@ def _familiar_score(result: Sweep, chosen: Fit, data: Dataset, settings: dict[st
     return f"accuracy {again.mean_score[0]:.1%}"
 
 
-def _figure(result: Sweep) -> bytes:
-    from matplotlib.figure import Figure
+def _sweep_files(
+    result: Sweep, chosen: Fit, lines: list[tuple[str, str]], data: Dataset, cautions: list[str], seed: int
+) -> dict[str, Any]:
+    from jaxreg.studies import figures, reports
 
-    figure, image = Figure(figsize=(11, 4), layout="constrained"), io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        result.plot(figure.subplots(1, 2))
-        figure.savefig(image, format="png", dpi=130)
-    return image.getvalue()
+    figure = figures.sweep_figure(result)
+    page = reports.sweep_page(result, chosen, data, lines, cautions, figure, seed)
+    return {"sweep.csv": csv_text(result.table()), "sweep.png": figure, "report.html": page}
 
 
 def _finish(

@@ -1,0 +1,259 @@
+"""`fit` and `sweep` as scikit-learn estimators."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import issparse
+from scipy.special import log_softmax
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jaxreg.choices import choose_model, with_penalty
+from jaxreg.errors import InputError
+from jaxreg.folds import read_folds
+from jaxreg.inputs import read_data, read_features
+from jaxreg.jobs.fit import fit
+from jaxreg.jobs.sweep import sweep
+from jaxreg.model import Model, Params, linear, logistic, softmax
+from jaxreg.penalties import Penalty
+from jaxreg.results.prediction import apply_link, linear_predictor
+from jaxreg.results.storage import BUILT_IN
+
+__all__ = ["Classifier", "Regressor"]
+
+# Formats whose entries scikit-learn can check for NaN. It converts the others to the first.
+_SPARSE = ("csr", "csc", "coo")
+_FLOATS = (np.float64, np.float32)
+
+
+@dataclass(repr=False, eq=False)
+class _Estimator(BaseEstimator):
+    """As a dataclass, it has the plain `__init__` that scikit-learn asks for."""
+
+    lam: Any = None
+    _: KW_ONLY
+    model: Any = None
+    penalty: Any = None
+    l1_ratio: float | None = None
+    fit_intercept: bool = True
+    standardize: bool = False
+    lams: Any = None
+    cv: Any = 5
+    criterion: Any = "loss"
+    one_se: bool = False
+    fold_lam: str = "same"
+    random_state: Any = 0
+    tol: float | None = None
+    dtype: Any = None
+    device: Any = None
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _model(self, default: Model, delta: float | None = None) -> Model:
+        if isinstance(self.model, str) and self.model in BUILT_IN:
+            model = choose_model(self.model, delta)
+        elif not (self.model is None or isinstance(self.model, Model)):
+            raise InputError(f"model is {self.model!r}. Give one of {', '.join(BUILT_IN)}, or a Model.")
+        elif delta is not None:
+            raise InputError("delta goes with model='huber'. Choose that model, or leave delta out.")
+        else:
+            model = self.model or default
+        name = self.penalty
+        if isinstance(name, Penalty):
+            model, name = replace(model, penalty=name), None
+        elif not isinstance(name, str | None):
+            raise InputError(
+                f"penalty is {name!r}. Give 'l2', 'l1', 'elasticnet' or one such as jaxreg.l1()."
+            )
+        if name == "elasticnet" or (self.penalty is None and self.l1_ratio is not None):
+            name = "elastic-net"
+        return with_penalty(model, name, self.l1_ratio, intercept=self.fit_intercept)
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, Integral):
+            return int(self.random_state)
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _solve(self, model: Model, X: Any, y: Any, weights: Any, **choosing: Any) -> None:
+        names = tuple(getattr(self, "feature_names_in_", ())) or None
+        shared = dict(weights=weights, standardize=self.standardize, tol=self.tol)
+        shared |= dict(dtype=self.dtype, device=self.device)
+        if self.lam is None:
+            choosing |= dict(score=self.criterion, fold_lam=self.fold_lam, seed=self._seed())
+            found = sweep(model, X, y, self.lams, **choosing, **shared)
+            result = found.at(found.one_se_lam if self.one_se else found.best_lam)
+            self.sweep_: Any = replace(found, feature_names=names)
+        elif self.lams is not None:
+            raise InputError("lam fixes λ, so lams would be ignored. Leave out one of them.")
+        else:
+            result, self.sweep_ = fit(model, X, y, self.lam, **shared), None
+        self.fit_, self.lam_ = replace(result, feature_names=names), result.lam
+        self.coef_: np.ndarray = result.params.w.T
+        self.intercept_: Any = result.params.b
+
+    def _z(self, X: Any) -> np.ndarray:
+        """A sparse X is multiplied as it stands, so that prediction has no limit on its size."""
+        check_is_fitted(self, "fit_")
+        dtype = np.float64 if issparse(X) else _FLOATS
+        X = validate_data(self, X, reset=False, accept_sparse=_SPARSE, dtype=dtype)
+        return linear_predictor(Params(self.coef_.T, self.intercept_), X)
+
+
+@dataclass(repr=False, eq=False)
+class Regressor(RegressorMixin, _Estimator):
+    """Regularized regression, at `lam` or, if that is None, at the λ that a sweep chooses.
+
+    Args:
+        model: "linear" (the default), "poisson", "huber" with `delta`, or a `Model`.
+        penalty: "l2", "l1", "elasticnet" with `l1_ratio`, or one such as `jaxreg.l1(weights)`. None keeps
+            the model's own, which is L2 unless it is a `Model` that says otherwise.
+        criterion: the `score` of `sweep`, by which λ is chosen.
+        one_se: take the largest λ within one standard error of the best.
+        random_state: seeds the shuffle into folds.
+
+    The other arguments are those of `sweep`. Fitting sets `coef_`, of shape (n,) or (targets, n),
+    `intercept_`, `lam_`, `fit_` (the `Fit`) and `sweep_` (the `Sweep`, or None at a given `lam`).
+    """
+
+    _: KW_ONLY
+    delta: float | None = None
+    per_target: bool = False
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """A weight of 3 counts as three rows. Rows of one of the `groups` stay in one fold."""
+        model = self._model(linear(), self.delta)
+        if model.classifies:
+            raise InputError(f"{model!r} predicts classes. Use Classifier.")
+        X, y = validate_data(
+            self,
+            X,
+            y,
+            accept_sparse=_SPARSE,
+            dtype=_FLOATS,
+            y_numeric=True,
+            multi_output=self.__sklearn_tags__().target_tags.multi_output,
+            ensure_min_samples=2 if self.lam is None else 1,
+        )
+        self._solve(model, X, y, sample_weight, cv=self.cv, groups=groups, per_target=self.per_target)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The predicted value, or rate, of each row."""
+        z = self._z(X)
+        return apply_link(self.fit_.model.inverse_link, z)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        name = self.model.name if isinstance(self.model, Model) else str(self.model or "linear")
+        tags.target_tags.multi_output = name in ("linear", "custom")
+        tags.target_tags.positive_only = name == "poisson"
+        return tags
+
+
+@dataclass(repr=False, eq=False)
+class Classifier(ClassifierMixin, _Estimator):
+    """Regularized classification, at `lam` or, if that is None, at the λ that a sweep chooses.
+
+    Args:
+        model: "logistic", "softmax" or a `Model`. By default, logistic for two classes and softmax for
+            more. A loss of your own gets the class's number, from 0, as y.
+        class_weight: "balanced", or a dict from label to weight. It multiplies `sample_weight`.
+
+    The other arguments and attributes are those of `Regressor`. `coef_` is (1, n) for two classes, where
+    it favours the second of `classes_`, and otherwise (classes, n).
+    """
+
+    _: KW_ONLY
+    class_weight: Any = None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """A weight of 3 counts as three rows. Rows of one of the `groups` stay in one fold."""
+        X, y = validate_data(self, X, y, accept_sparse=_SPARSE, dtype=_FLOATS)
+        check_classification_targets(y)
+        data = read_data(softmax(), X, y, sample_weight)
+        if self.class_weight is not None:
+            data = read_data(softmax(), data.X, y, self._weighted_by_class(y, data.weights))
+        classes = np.unique(y[data.weights > 0])
+        model = self._model(logistic() if len(classes) == 2 else softmax())
+        if len(classes) > 2 and model.name in ("logistic", "custom") and model.outputs is None:
+            raise InputError(
+                f"Only binary classification is supported by {model!r}, and y has {len(classes)} classes. "
+                "Use softmax, or a Model with an output for each class."
+            )
+        cv = self.cv
+        if model.name == "custom":
+            if model.outputs not in (None, len(classes)):
+                raise InputError(f"y has {len(classes)} classes. Give the Model outputs={len(classes)}.")
+            y = data.y
+            if self.lam is None and isinstance(cv, Integral):  # a sweep stratifies only for its own models
+                folds = read_folds(cv, data, groups, self._seed())
+                cv, groups = [folds[i] for i in range(len(folds))], None
+        elif not model.classifies:
+            raise InputError(f"{model!r} predicts numbers. Use Regressor.")
+        self._solve(model, data.X, y, data.weights, cv=cv, groups=groups)
+        w, b = np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_)
+        self.coef_, self.intercept_ = (np.diff(w, axis=0), np.diff(b)) if len(b) == 2 else (w, b)
+        self.classes_ = classes
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """For two classes, z in favour of the second. For more, z for each."""
+        z = self._z(X)
+        return z[:, 0] if z.shape[1] == 1 else z
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest label of each row; of equals, the first."""
+        z = self.decision_function(X)
+        return self.classes_[(z > 0).astype(int) if z.ndim == 1 else z.argmax(axis=1)]
+
+    def _has_probabilities(self) -> bool:
+        return not isinstance(self.model, Model) or self.model.inverse_link is not None
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """A column for each of `classes_`. A loss of your own needs an `inverse_link` that gives them."""
+        z, model = self.decision_function(X), self.fit_.model
+        if model.classifies:
+            return np.exp(_log_probabilities(z))
+        if model.outputs == 2:
+            z = linear_predictor(self.fit_.params, read_features(X))
+        p = apply_link(model.inverse_link, z)
+        return np.column_stack([1 - p, p]) if p.ndim == 1 else p
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`. For a built-in model it is finite even where that is 0."""
+        z = self.decision_function(X)
+        return _log_probabilities(z) if self.fit_.model.classifies else np.log(self.predict_proba(X))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if isinstance(self.model, Model):
+            tags.classifier_tags.multi_class = self.model.name == "softmax" or (self.model.outputs or 2) > 2
+        else:
+            tags.classifier_tags.multi_class = self.model != "logistic"
+        return tags
+
+    def _weighted_by_class(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        used, product = weights > 0, np.zeros(len(y))
+        classes, numbers = np.unique(y[used], return_inverse=True)
+        if self.class_weight == "balanced":
+            totals = np.bincount(numbers, weights[used])
+            factors = totals.mean() / totals
+        else:
+            factors = compute_class_weight(self.class_weight, classes=classes, y=y[used])
+        product[used] = weights[used] * factors[numbers]
+        return product
+
+
+def _log_probabilities(z: np.ndarray) -> np.ndarray:
+    return log_softmax(np.column_stack([np.zeros_like(z), z]) if z.ndim == 1 else z, axis=1)

@@ -1,0 +1,139 @@
+"""Run the points of a study that its folder lacks."""
+
+import hashlib
+import json
+import os
+import platform
+import sys
+import time
+import warnings
+from contextlib import redirect_stdout
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import jaxreg
+from jaxreg.errors import ConvergenceError, InputError
+from jaxreg.progress import progress
+from jaxreg.studies import jobs, reports
+from jaxreg.studies.config import Config, read_config
+from jaxreg.studies.data import DataSource
+from jaxreg.studies.files import UserFiles
+from jaxreg.studies.folder import PROVENANCE, REPORT, RESULTS, RunFolder
+from jaxreg.studies.models import model_name
+from jaxreg.studies.records import Manifest, Record
+from jaxreg.studies.settings import Settings
+from jaxreg.studies.study import Study, collect
+from jaxreg.tables.writing import csv_text
+
+ID_DIGITS = 20  # 80 bits: a million points collide less than once in 10¹²
+LIBRARIES = ("jaxreg", "jax", "jaxlib", "numpy", "scipy", "polars")
+
+
+@dataclass(frozen=True)
+class Point:
+    id: str
+    settings: Settings
+    code_hashes: list[str]
+
+
+def run_study(config: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Study:
+    """Run what the folder `out` lacks of the study that the TOML file `config` describes.
+
+    A point that fails is recorded, and tried again by the next run. Several processes may run one study
+    at once: each returns when every point has been tried.
+    """
+    return run_config(read_config(Path(config)), None if out is None else Path(out))
+
+
+def run_config(config: Config, out: Path | None) -> Study:
+    folder, files = RunFolder(out or config.out), UserFiles(config.base)
+    data = DataSource(files)
+    with redirect_stdout(sys.stderr):  # the user's code may print
+        for settings in config.points:
+            jobs.check(settings, files)
+        points = {point.id: point for point in (_identify(s, config, files, data) for s in config.points)}
+        folder.prepare()
+        computed = _fill(folder, list(points.values()), files, data, config.depends)
+    manifest = Manifest(title=config.title, config=config.text, axes=config.axes, points=list(points))
+    with folder.locked(RESULTS):
+        study = collect(folder, manifest)
+        provenance = json.dumps(manifest.model_dump() | study.provenance(), indent=1) + "\n"
+        page = reports.study_page(study)
+        folder.write_summaries({PROVENANCE: provenance, RESULTS: csv_text(study.table()), REPORT: page})
+    return replace(study, computed=computed)
+
+
+def _identify(settings: Settings, config: Config, files: UserFiles, data: DataSource) -> Point:
+    code = [digest for spec in settings.code for digest in files.code_digests(spec)]
+    code += map(files.digest, config.depends)
+    text = json.dumps(
+        [settings.chosen, data.digests(settings.data), code, jaxreg.__version__], sort_keys=True
+    )
+    return Point(hashlib.sha256(text.encode()).hexdigest()[:ID_DIGITS], settings, code)
+
+
+def _fill(
+    folder: RunFolder, points: list[Point], files: UserFiles, data: DataSource, depends: list[str]
+) -> int:
+    """Returns the number of points that this process computed."""
+    before = {point.id: folder.read(point.id) for point in points}
+    missing = [point for point in points if (found := before[point.id]) is None or found.outcome is None]
+    # A point that was started goes last. It is being done elsewhere, or it may be what ended a process.
+    missing.sort(key=lambda point: (folder.was_started(point.id), repr(point.settings.chosen["data"])))
+    versions = {name: import_module(name).__version__ for name in LIBRARIES}
+    versions |= {"python": platform.python_version(), "system": f"{platform.system()} {platform.machine()}"}
+    computed = 0
+    with progress("Points", len(missing)) as advance:
+        for wait in (False, True):
+            busy = []
+            for point in missing:
+                with folder.locked(point.id, wait) as mine:
+                    if not mine:
+                        busy.append(point)
+                        continue
+                    if folder.read(point.id) in (None, before[point.id]):
+                        record, model = _compute(point, files, data, versions)
+                        files.require_code_unchanged()
+                        files.require_unchanged(depends)
+                        folder.write(record, model)
+                        computed += 1
+                advance(1)
+            missing = busy
+    return computed
+
+
+def _compute(
+    point: Point, files: UserFiles, data: DataSource, versions: dict[str, str]
+) -> tuple[Record, str | None]:
+    found: dict[str, Any] = {}
+    start, stored = time.perf_counter(), None
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        try:
+            sample = data.load(point.settings.data, model_name(point.settings.model, files))
+            found = {"data_hash": sample.digest, "notes": list(sample.notes)}
+            found["outcome"], stored = jobs.run(point.settings, sample, files)
+        except (Exception, SystemExit) as error:
+            own = isinstance(error, InputError | ConvergenceError)
+            found["error"] = _storable(error if own else f"{type(error).__name__}: {error}")
+            found["bad_input"] = isinstance(error, InputError)
+    record = Record(
+        id=point.id,
+        settings=point.settings.flat,
+        has_model=stored is not None,
+        warnings=list(dict.fromkeys(_storable(warning.message) for warning in caught)),
+        code_hashes=point.code_hashes,
+        versions=versions,
+        finished=datetime.now(UTC).isoformat(),
+        seconds=time.perf_counter() - start,
+        **found,
+    )
+    return record, stored
+
+
+def _storable(message: Any) -> str:
+    """A message may quote a file name that is not valid Unicode."""
+    return str(message).encode(errors="backslashreplace").decode()
