@@ -3,14 +3,29 @@
 import numpy as np
 
 from jaxreg.jobs.task import Task
+from jaxreg.solvers import sparse
 from jaxreg.solvers.columns import penalty_scales, varying
 
 COUNT = 100
 GROWTH, MOST_GROWTHS = 24, 8  # values added at a time, and how often
 STILL = 1e-4  # a score that changes by less than this share over a decade of λ has stopped moving
+DEPTH, WIDE_DEPTH = 1e-4, 1e-2  # of an L1 grid; wide data is nearly interpolated by then
 
 
 def automatic(task: Task) -> np.ndarray:
+    """Descending λ that span everything from no fit to a nearly unpenalized one."""
+    return _for_lasso(task) if task.model.penalty.ratio else _for_ridge(task)
+
+
+def _for_lasso(task: Task) -> np.ndarray:
+    """Down from the smallest λ that zeroes every penalized weight, raised just clear of rounding."""
+    everything = task.used[None]
+    top = sparse.largest_lam(task.problem(everything, everything, np.ones((1, COUNT)), lambda cells: None))
+    top = top * (1 + task.placement.eps**0.6) if 0 < top < np.inf else 1.0
+    return np.geomspace(top, top * (WIDE_DEPTH if task.data.X.shape[1] > task.used.sum() else DEPTH), COUNT)
+
+
+def _for_ridge(task: Task) -> np.ndarray:
     """From where the penalty leaves 1% of the fit, down to where it is 1e-4 of the weakest column's pull."""
     spread, (m, n) = task.spread, task.data.X.shape
     ridge, _ = penalty_scales(task.model, task.standardize, spread.sd)
@@ -38,6 +53,7 @@ def growth(task: Task, lams: np.ndarray, loss: np.ndarray) -> np.ndarray:
     """Further λ, descending, past each end that is best while the score still moves.
 
     `lams` descends, and `loss` is (L, targets), with 0 as its best possible value where it has one.
+    An L1 grid already starts where every weight is zero.
     """
     ratio = lams[0] / lams[1]
     decade = min(len(lams) - 1, max(1, round(np.log(10) / np.log(ratio))))
@@ -50,5 +66,5 @@ def growth(task: Task, lams: np.ndarray, loss: np.ndarray) -> np.ndarray:
         return bool((moving & (best == end)).any())
 
     steps = ratio ** np.arange(1, GROWTH + 1)
-    above = lams[0] * steps[::-1] if wanted(0, decade) else []
+    above = lams[0] * steps[::-1] if wanted(0, decade) and not task.model.penalty.ratio else []
     return np.r_[above, lams[-1] / steps if wanted(len(lams) - 1, -1 - decade) else []]

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxreg.penalties import l2
 from jaxreg.rows.lanes import LANES, in_lanes
-from jaxreg.solvers import existence, kernel, smooth, squares
+from jaxreg.solvers import existence, kernel, smooth, sparse, squares
 from jaxreg.solvers.columns import measure
 from jaxreg.solvers.conditioning import recondition
 from jaxreg.solvers.problem import Piece, Problem
@@ -17,6 +18,19 @@ ALL_DIGITS = 1e-11
 
 def solve(problem: Problem) -> Iterator[Piece]:
     """Answers for the problem's cells. A cell may come twice; the one with the smaller error stands."""
+    if problem.model.penalty.ratio == 0:
+        yield from _ridge(problem)
+        return
+    positive = np.count_nonzero(problem.lams[0])
+    if positive:
+        yield from sparse.solve(replace(problem, lams=problem.lams[:, :positive]))
+    if positive < problem.lams.shape[1]:  # at λ = 0 every penalty is the same
+        model = replace(problem.model, penalty=l2(problem.model.penalty.weights))
+        for piece in _ridge(replace(problem, model=model, lams=problem.lams[:, positive:])):
+            yield replace(piece, at=piece.at + positive)
+
+
+def _ridge(problem: Problem) -> Iterator[Piece]:
     error = np.full(problem.lams.shape, np.inf)
     for piece in _wide(problem) if is_wide(problem) else _direct(problem, last_resort=False):
         error[piece.fold, piece.at] = piece.error

@@ -1,0 +1,98 @@
+"""Any smooth loss with a lasso or elastic-net penalty, by proximal Newton steps along the path."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from jaxreg.rows.lanes import in_lanes
+from jaxreg.solvers import existence, squares
+from jaxreg.solvers.columns import Columns, describe, measure
+from jaxreg.solvers.problem import Piece, Problem, stored
+from jaxreg.solvers.row_loss import probe
+from jaxreg.solvers.sparse.costs import GramCost, RowCost, Table
+from jaxreg.solvers.sparse.newton import Scales
+from jaxreg.solvers.sparse.path import Path, Tracks
+
+LOCKSTEP = 2e5  # entries of X, or of its Gram matrix, over all the tracks that advance together
+GRAM_UP_TO = 1000  # columns; beyond this most of the Gram matrix would never be used
+
+
+def solve(problem: Problem) -> Iterator[Piece]:
+    """The λ must be positive. Least squares returns to the rows where its Gram matrix is not exact enough."""
+    d = problem.rows.width
+    if problem.model.name != "linear" or d > min(GRAM_UP_TO, np.count_nonzero(problem.weights)):
+        yield from (existence.examine(problem, piece) for piece in _pieces(problem, by_gram=False))
+        return
+    for piece in _pieces(problem, by_gram=True):
+        yield piece
+        if len(at := np.flatnonzero(~(piece.error <= problem.tol))):
+            (again,) = _pieces(
+                replace(problem.part(piece.fold, at), advance=lambda cells: None), by_gram=False
+            )
+            yield replace(again, fold=piece.fold, at=at)
+
+
+def largest_lam(problem: Problem) -> float:
+    """The smallest λ at which every penalized weight is zero, on the problem's first fold."""
+    batches, _, _ = _batches(problem.part(0), by_gram=False)
+    return max(float(Path(tracks).top.max()) for tracks in batches)
+
+
+def _pieces(problem: Problem, by_gram: bool) -> list[Piece]:
+    (F, L), k, d = problem.lams.shape, problem.k, problem.rows.width
+    batches, columns, tests = _batches(problem, by_gram)
+    found = list(in_lanes(lambda tracks: Path(tracks).descend(), batches, problem.rows.placement, np.inf))
+    paths, errors, settled = (
+        [track for batch in side for track in batch] for side in zip(*found, strict=True)
+    )
+    pieces, each = [], len(paths) // F
+    for f in range(F):
+        mine = slice(f * each, (f + 1) * each)
+        theta = np.stack(paths[mine], axis=1) if each > 1 else paths[f].reshape(L, k, d)
+        if batches[0].shape.shift_free:
+            free = columns[f].lasso == 0
+            theta[..., free] -= theta[..., free].mean(axis=1, keepdims=True)
+        error, done = np.max(errors[mine], axis=0), np.all(settled[mine], axis=0)
+        piece = Piece(f, np.arange(L), problem.rows, None, stored(theta), error, done, columns[f].spread)
+        pieces.append(
+            replace(piece, squared_error=_squared_error(problem, theta, tests[f])) if tests else piece
+        )
+    return pieces
+
+
+def _batches(problem: Problem, by_gram: bool) -> tuple[list[Tracks], list[Columns], list[squares.Gram]]:
+    """The tracks in order, each fold's columns, and the Gram matrices of the test rows if any were made."""
+    F, d, linear = len(problem.train), problem.rows.width, problem.model.name == "linear"
+    if by_gram:
+        grams = squares.grams(problem, np.concatenate([problem.train, problem.test]))
+        columns = [squares.columns_of(problem, f, grams[f], 1) for f in range(F)]
+        cost, rows = partial(GramCost, grams), 0
+    else:
+        spreads = measure(problem.rows, problem.weights, problem.train)
+        grams, columns = [], [describe(problem, f, spread, 1) for f, spread in enumerate(spreads)]
+        cost, rows = partial(RowCost, Table(problem)), int(problem.train.any(axis=0).sum())
+    targets, k = (problem.k, 1) if linear else (1, problem.k)
+    shape = probe(problem)
+
+    def tracks(numbers: np.ndarray) -> Tracks:
+        folds, target = np.divmod(numbers, targets)
+        mine = [columns[f] for f in folds]
+        each = [(c.lasso, c.ridge, c.live, c.rms, np.r_[0, c.spread.sd], c.gauge[0]) for c in mine]
+        lasso, ridge, live, rms, sd, mean = (np.tile(side, k) for side in zip(*each, strict=True))
+        if shape.shift_free:  # a free column's weights are fixed only up to a constant
+            live[:, -d:] &= lasso[:, -d:] > 0
+        total, unit = np.array([(c.total, c.unit[t]) for c, t in zip(mine, target, strict=True)]).T[..., None]
+        scales = Scales(lasso, ridge, live, rms, sd, mean, total, unit, problem.shift[target, None])
+        return Tracks(problem, folds, target, scales, shape, cost, rows)
+
+    count = int(np.clip(np.ceil(F * targets * k * d * max(rows, d) / LOCKSTEP), 1, F * targets))
+    return [tracks(numbers) for numbers in np.array_split(np.arange(F * targets), count)], columns, grams[F:]
+
+
+def _squared_error(problem: Problem, theta: np.ndarray, test: squares.Gram) -> np.ndarray:
+    """(L, k): Σ s (z − y)² over the test rows; NaN where that cancels."""
+    total = test.yy + np.vecdot(theta, np.tensordot(theta, test.XX, 1) - 2 * test.Xy.T)
+    rounding = problem.rows.placement.eps * (test.yy + theta**2 @ np.diag(test.XX))
+    return np.where(rounding <= squares.SCORE_ACCURACY * problem.tol * total, total, np.nan)

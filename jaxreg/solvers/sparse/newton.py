@@ -1,0 +1,163 @@
+"""One round of proximal Newton steps: a Hessian for each group of cells, then steps until they stall.
+
+The step to the minimum of the quadratic model is also the measure of a cell's error.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxreg.solvers.accuracy import relative_error
+from jaxreg.solvers.sparse.costs import GramCost, Point, RowCost
+from jaxreg.solvers.sparse.quadratic import Tableau
+
+PATIENCE = 12  # steps on one Hessian
+PROBES = 3  # random vectors that measure how the inverse Hessian magnifies rounding
+TIE = 8  # a slope within this many rounding errors of its threshold is level with it
+
+
+class Scales(NamedTuple):
+    """What each track's columns bring. The last axis runs over variables, or has one entry."""
+
+    lasso: np.ndarray
+    ridge: np.ndarray
+    live: np.ndarray
+    rms: np.ndarray
+    sd: np.ndarray
+    mean: np.ndarray  # 1 for an intercept
+    total: np.ndarray
+    unit: np.ndarray
+    shift: np.ndarray
+
+    def of(self, tracks: np.ndarray, variables: np.ndarray) -> "Scales":
+        """Shaped (G, 1, p), and (G, 1) for the last three."""
+        return Scales(
+            *(a[tracks[:, None], variables][:, None] for a in self[:6]), *(a[tracks] for a in self[6:])
+        )
+
+
+class Rules(NamedTuple):
+    eps: float  # of the gradient
+    dtype: Any  # of the Hessian
+    convex: bool
+    flatness: float  # curvature that is granted to a loss whose minimum may be flat
+    rate: float  # steps go on while they shrink by this factor
+    rng: np.random.Generator
+
+
+class Outcome(NamedTuple):
+    """For each cell (G, A). It knows nothing of the variables outside the working set."""
+
+    theta: np.ndarray
+    value: np.ndarray  # of the losses
+    step: np.ndarray  # the relative size of the next step
+    rounding: np.ndarray  # the relative error that rounding could hide; infinite if the step is no measure
+    drift: np.ndarray  # how far the slope of a column of unit size may be from its value at the minimizer
+    damping: np.ndarray  # for the next round
+
+
+class Round:
+    def __init__(
+        self, cost: GramCost | RowCost, scales: Scales, output: np.ndarray, lams: np.ndarray, rules: Rules
+    ) -> None:
+        self.cost, self.scales, self.rules = cost, scales, rules
+        self.lasso, self.ridge = lams[..., None] * scales.lasso, lams[..., None] * scales.ridge
+        self.outputs = output[:, None] == np.unique(output)
+
+    def run(self, theta: np.ndarray, point: Point, damping: np.ndarray, aim: np.ndarray) -> Outcome:
+        """From θ, where the cost was last evaluated. `damping` is (G, 1), and `aim` is each cell's error."""
+        rules, scales, middle = self.rules, self.scales, theta.shape[1] // 2
+        H, curvature, steepest = self.cost.hessian(middle, rules.dtype)
+        added = self.ridge[:, [middle]] + (damping + rules.flatness * scales.total)[..., None] * scales.rms**2
+        np.einsum("gii->gi", H)[:] += added[:, 0]
+        tableau = Tableau(H, theta[:, middle] != 0, rules.convex, rules.rng)
+        alone, start = theta.shape[1] == 1, theta
+        last, blocked, stiffer = np.inf, np.zeros(aim.shape, bool), np.zeros(aim.shape)
+        for count in range(PATIENCE + 1):
+            gradient = point.gradient + self.ridge * theta
+            noise = rules.eps * (point.noise[..., None] * scales.rms + 2 * np.abs(point.gradient))
+            slack = np.where(scales.live, TIE * noise, np.inf)
+            best = tableau.minimize(theta, gradient, self.lasso, slack, 200 if alone else 48)
+            step = best.theta - theta
+            error = self._relative(self._sizes(step), theta)
+            fall = -np.sum(gradient * step + self.lasso * (np.abs(best.theta) - np.abs(theta)), axis=-1)
+            moving = ~(error <= aim) | ((theta != 0) & (best.theta == 0)).any(axis=-1)
+            hopeful = moving & ~blocked & best.found & (error < (rules.rate if count > 1 else 1) * last)
+            if count == PATIENCE or not (hopeful if count else moving).any():
+                break
+            theta, point, length = self._search(theta, point, step, fall, moving & ~blocked)
+            cut = moving & ~blocked & (length < 0.2)
+            stiffer = np.where(
+                cut, fall / np.sum((step * scales.rms) ** 2, -1) / np.maximum(length, 1e-30), stiffer
+            )
+            last, blocked = error, blocked | cut
+
+        # A zero that is level with its threshold is a tie, unless a ridge term or a blurred threshold says not.
+        doubtful = (
+            best.marginal & scales.live & ((self.ridge > 0) | ((self.lasso > 0) & (self.lasso < 10 * slack)))
+        )
+        hidden, variance = self._magnified(
+            tableau, (best.theta != 0) | doubtful, noise * (1 + TIE * doubtful)
+        )
+        in_z = rules.eps * (np.linalg.norm(theta * scales.rms, axis=-1) + 1e-3 * scales.unit)
+        through_z = [
+            in_z * np.sqrt(steepest * (variance * scales.rms**2 * part).sum(-1))
+            for part in (1, scales.sd > 0)
+        ]
+        rounding = self._relative((hidden[0] + through_z[0], hidden[1] + through_z[1]), theta)
+        # The step measures the error only if the cell's own Hessian is a fair share of the one in use.
+        lost = 0.0 if alone and theta is start else self.cost.lost()
+        lost = lost + tableau.shift[:, None, None] / tableau.scale**2
+        sound = best.found & (np.sum(lost * variance, axis=-1) < 0.3)
+        sound &= np.abs(tableau.shift[:, None]) < np.sqrt(tableau.eps)
+        needless = (error <= aim) | (damping * np.sum(variance * scales.rms**2, axis=-1) < 1)
+        return Outcome(
+            theta,
+            point.value,
+            error,
+            np.where(sound & (damping == 0), rounding, np.inf),
+            2 * np.sqrt(curvature * np.abs(fall)) + TIE * rules.eps * point.noise,
+            np.where(blocked, np.nan_to_num(np.maximum(stiffer, 0), posinf=0), damping / 10 * ~needless),
+        )
+
+    def _search(
+        self, theta: np.ndarray, point: Point, step: np.ndarray, fall: np.ndarray, moving: np.ndarray
+    ) -> tuple[np.ndarray, Point, np.ndarray]:
+        """Shorten each cell's step until its cost falls, or is level within rounding."""
+
+        def penalty(theta: np.ndarray) -> np.ndarray:
+            return np.sum(self.lasso * np.abs(theta) + self.ridge * theta**2 / 2, axis=-1)
+
+        before, length = penalty(theta), moving * 1.0
+        noise = self.rules.eps ** (3 / 4) * (point.magnitude + before)
+        while True:
+            trial = np.where(length[..., None] > 0, theta + length[..., None] * step, theta)
+            new = self.cost.at(trial, self.scales.total)
+            rise = new.value - point.value + penalty(trial) - before
+            bad = (length > 0) & ~((rise <= noise - 1e-4 * length * fall) & np.isfinite(new.noise))
+            if not bad.any():
+                return trial, new, length
+            parabola = np.nan_to_num(length * fall / (2 * (rise + length * fall)))
+            shorter = length * np.clip(parabola, 0.05, 0.5)
+            length = np.where(bad, shorter * (shorter > 1e-20) * (fall > 0), length)
+
+    def _magnified(self, tableau: Tableau, active: np.ndarray, noise: np.ndarray) -> tuple[tuple, np.ndarray]:
+        """The sizes of H⁻¹ times random `noise`, and an unbiased estimate of the diagonal of H⁻¹."""
+        signs = self.rules.rng.standard_normal((PROBES, active.shape[-1]))
+        white = np.broadcast_to(signs / tableau.scale[:, None], (*active.shape[:2], *signs.shape))
+        solved = tableau.solve(active, np.concatenate([noise[:, :, None] * signs, white], axis=2))
+        sizes = np.array([self._sizes(solved[:, :, i]) for i in range(PROBES)]).max(axis=0)
+        # The trace is shared out by the solutions' squares, which keeps every entry positive.
+        squares = np.mean(solved[:, :, PROBES:] ** 2, axis=2)
+        trace = np.abs(np.vecdot(solved[:, :, PROBES:], white)).mean(axis=2)[..., None]
+        return tuple(sizes), np.nan_to_num(
+            squares * trace / np.sum(squares / tableau.scale**2, -1, keepdims=True)
+        )
+
+    def _sizes(self, theta: np.ndarray, shift: Any = 0.0) -> tuple[np.ndarray, np.ndarray]:
+        b = (theta * self.scales.mean) @ self.outputs + shift
+        w = theta * self.scales.sd
+        return np.sqrt(np.vecdot(b, b)), np.sqrt(np.vecdot(w, w))
+
+    def _relative(self, sizes: tuple, theta: np.ndarray) -> np.ndarray:
+        return relative_error(sizes, self._sizes(theta, self.scales.shift[..., None]), self.scales.unit)
