@@ -36,7 +36,8 @@ def legend(ax: Axes, named: Sequence[tuple[Artist, str]], loc: Any = "best") -> 
     for handle, name in named:
         handle.set_label(name.replace("$", r"\$"))  # for a caller who makes the legend again
     # Names are set afterwards, because matplotlib drops a label that starts with an underscore.
-    box = ax.legend([handle for handle, _ in entries], [" "] * len(entries), fontsize="small", loc=loc)
+    size = "small" if len(entries) < MOST_NAMED else "x-small"
+    box = ax.legend([handle for handle, _ in entries], [" "] * len(entries), fontsize=size, loc=loc)
     for text, (_, name) in zip(box.get_texts(), entries, strict=True):
         name = " ".join(name.split())
         text.set(text=name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 1]}…", **LITERAL)

@@ -1,7 +1,7 @@
 """The path over λ, with its held-out scores."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,6 @@ import numpy as np
 from jaxreg.errors import InputError
 from jaxreg.inputs import read_nonnegative
 from jaxreg.model import Model, Params
-from jaxreg.results import storage
 from jaxreg.results.fit import Fit
 from jaxreg.results.printing import aligned, sample_rows
 
@@ -140,16 +139,6 @@ class Sweep:
         if failed:
             lines[-1] += f", apart from {failed} of {self.converged.size} fits that did not converge"
         return "\n".join(lines)
-
-    def __getstate__(self) -> dict[str, Any]:
-        # As in `Fit`, a built-in model goes by name. Cached results are made again from the path.
-        state = {entry.name: getattr(self, entry.name) for entry in fields(self)}
-        description = storage.describe(self.model)
-        return state if description["name"] == "custom" else state | {"model": description}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        model = state["model"]
-        self.__dict__.update(state, model=storage.rebuild(model) if isinstance(model, dict) else model)
 
     @property
     def _held_out(self) -> bool:

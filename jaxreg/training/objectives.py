@@ -102,13 +102,14 @@ class Blocked:
 
         def data_term(theta: Array, design: Array, y: Array, weights: Array) -> Array:
             z = jnp.einsum("j...,ij->i...", theta, design)  # θ first lays a batch out runs × rows: faster
-            if self.model.name != "custom":  # finite on the padding, so spared masks that cost a fifth more
-                return jnp.sum(weights * jax.vmap(self.model.loss)(z, y))
+            # The sums are products: XLA would run a long loss inside a `sum` one operation at a time.
+            if self.model.name != "custom":  # finite on the padding, so it needs no masks
+                return jax.vmap(self.model.loss)(z, y) @ weights
             with _traced("the loss"):
                 losses = self.model.row_losses(z, y, weights > 0)
             if losses.shape != weights.shape:
                 raise InputError(f"the loss returned shape {losses.shape[1:]}. Return one number for a row.")
-            return jnp.sum(weights * jnp.where(weights > 0, losses, 0))
+            return jnp.where(weights > 0, losses, 0) @ weights
 
         padding = jnp.zeros((self.parts[0].X.shape[1] - 1 - len(w), *b.shape), w.dtype)
         theta = jnp.concatenate([b[None], w, padding])
