@@ -1,6 +1,7 @@
 """The loss L(z, y) of one row, for each built-in model. Every derivative comes from autodiff of these."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +20,16 @@ def logistic(z: Array, y: Array) -> Array:
     It has its own derivative rules because the overflow-safe form has a kink at z = 0, and because
     sigmoid(z) − y rounds to zero when z is large, which hides separable classes.
     """
-    return jnp.where(z >= 0, (1 - y) * z, -y * z) + jnp.log1p(jnp.exp(-jnp.abs(z)))
+    return jnp.where(z >= 0, (1 - y) * z, -y * z) + _log1p(jnp.exp(-jnp.abs(z)))
+
+
+def _log1p(t: Array) -> Array:
+    """log(1 + t) for t from 0 to 1, as the series of 2 artanh(t / (2 + t)), exact to rounding.
+
+    XLA vectorizes this, and not its own float64 logarithm, which takes several times as long.
+    """
+    s = t / (2 + t)
+    return 2 * s * reduce(lambda total, n: total * s**2 + 1 / n, range(33, 0, -2), jnp.zeros_like(s))
 
 
 @logistic.defjvp

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
@@ -79,12 +80,15 @@ class Cells:
             self._use(use, waiting)
 
     def _use(self, use: Callable[[Answer], None], answers: list[Answer]) -> list[Answer]:
+        """The folds take a lane each. All rows are as much work as they together, and take every lane."""
         m, n = self.task.data.X.shape
+        whole = np.array([np.array_equal(answer.test, self.task.data.weights) for answer in answers], bool)
         list(
             in_lanes(
-                use, answers[::-1], self.task.placement, m * min(m, n) * len(self.lams) * (len(answers) > 2)
+                use, list(compress(answers, ~whole)), self.task.placement, m * min(m, n) * len(self.lams)
             )
         )
+        list(map(use, compress(answers, whole)))
         return []
 
     def _record(self, fold: int, piece: Piece) -> np.ndarray:

@@ -25,16 +25,11 @@ class Blocks:
 
     def sum(self, f: Callable[[Array, Any], Any]) -> Any:
         """Σ over blocks of the pytree f(X, columns), where X is (size, width)."""
+        if len(self.X) == 1:
+            return f(*self._block(0))
         shapes = jax.eval_shape(lambda: f(*self._block(0)))
         zeros = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), shapes)
         return lax.fori_loop(0, self.count, lambda i, t: jax.tree.map(jnp.add, t, f(*self._block(i))), zeros)
-
-    def map(self, f: Callable[[Array, Any], Array]) -> Array:
-        """The per-row array f(X, columns), for every row and then for the padding."""
-        shape = jax.eval_shape(lambda: f(*self._block(0)))
-        zeros = jnp.zeros((len(self.X), *shape.shape), shape.dtype)
-        stacked = lax.fori_loop(0, self.count, lambda i, out: out.at[i].set(f(*self._block(i))), zeros)
-        return stacked.reshape(-1, *shape.shape[1:])
 
     def _block(self, i: Any) -> tuple[Array, Any]:
         X, columns = jax.tree.map(lambda a: lax.dynamic_index_in_dim(a, i, 0, False), (self.X, self.columns))
@@ -47,12 +42,15 @@ def padded(count: int, least: int = 8) -> int:
     return -(-count // step) * step
 
 
-def block_layout(m: int, on_host: bool) -> tuple[int, int]:
+def block_layout(m: int, width: int, on_host: bool) -> tuple[int, int]:
     """The number of blocks to allocate for m rows, and the rows in each.
 
-    On a CPU a block stays in cache between its two products; an accelerator wants much larger ones.
+    Small data shares one shape. A CPU's block stays in cache between its two products; an accelerator's is
+    far larger. Sizes avoid powers of two, at which the rows of a block evict each other from the cache.
     """
-    size = int(np.clip(2 ** (m.bit_length() - 4), 128, 4096 if on_host else 65536))
+    if m <= 2048:
+        return (16, 128 + 8) if m * width < 2**17 else (1, padded(m) + 8)
+    size = min(2 ** (m.bit_length() - 4), 2048) + 8 if on_host else min(2 ** (m.bit_length() - 4), 65536)
     return max(16, padded(-(-m // size))), size
 
 

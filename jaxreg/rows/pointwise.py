@@ -9,12 +9,12 @@ import numpy as np
 
 from jaxreg.rows.placement import Placement
 
-SMALL, LARGE = 2**12, 2**16  # entries of z in one call
+SMALL, LARGE = 2**13, 2**16  # entries of z in one call
 
 
 def per_row(f: Callable, placement: Placement, z: np.ndarray, *others: np.ndarray) -> np.ndarray:
     """f(z[i], *others[i]) for each i, in float64. `f` must compare equal from call to call."""
-    size = max(1, (LARGE if z.size > 16 * SMALL else SMALL) // z[0].size)
+    size = max(1, (LARGE if z.size > 32 * SMALL else SMALL) // z[0].size)
 
     def padded(array: np.ndarray) -> np.ndarray:
         out = np.empty((size, *array.shape[1:]), placement.dtype)

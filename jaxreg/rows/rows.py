@@ -35,6 +35,7 @@ class Rows:
     intercept: bool
     centre: np.ndarray
     scale: np.ndarray | None = None
+    single: np.ndarray | None = None  # every block at once, in float32
 
     @classmethod
     def of(cls, X: Any, placement: Placement, intercept: bool, index: np.ndarray | None = None) -> "Rows":
@@ -62,6 +63,14 @@ class Rows:
     def scaled(self, scale: np.ndarray) -> "Rows":
         return replace(self, scale=scale)
 
+    def with_single(self) -> "Rows":
+        """Keep a float32 copy, for a solver that will make many passes in that precision."""
+        if not self.placement.on_host:
+            return self
+        single = np.empty((len(self.X), self.width), np.float32)
+        list(self.each(lambda X, index: single.__setitem__(index, X), np.arange(len(single)), np.float32))
+        return replace(self, single=single)
+
     def lift(self, array: Any, dtype: Any = None) -> Any:
         dtype = dtype or self.placement.dtype
         return np.asarray(array, dtype) if self.placement.on_host else self.placement.put(array, dtype)
@@ -71,7 +80,7 @@ class Rows:
     ) -> Iterator[Any]:
         """f of each block of the rows `index`, in order."""
         entries = BLOCK_ENTRIES if self.placement.on_host else DEVICE_BLOCK_ENTRIES
-        size = max(entries // self.width, min(self.width, 1024, 16 * entries // self.width), 1)
+        size = max(entries // self.width, min(self.width, 1024) * (self.width <= 8192), 1)
         parts = np.array_split(index, max(1, -(-len(index) // min(size, entries // 32))))
         work = len(parts[0]) * self.width * 50
         return in_lanes(lambda part: f(self._block(part, dtype), part), parts, self.placement, work)
@@ -168,6 +177,8 @@ class Rows:
 
     def _block(self, index: np.ndarray, dtype: Any) -> Any:
         dtype = dtype or self.placement.dtype
+        if self.single is not None and dtype == np.float32:
+            return self.single.take(index, axis=0)
         if isinstance(self.X, jax.Array):
             shifted = self.X[index] - self.lift(self.centre)
             shifted = shifted if self.scale is None else shifted / self.lift(self.scale)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax
@@ -16,8 +17,7 @@ from jaxreg.solvers.accuracy import sizes
 from jaxreg.solvers.terrain import Bend, Terrain
 
 DRIFT = 4  # a guide is stale once some row's curvature has fallen by this factor
-UNCHANGED = 0.04  # a Hessian is summed again once the curvature has moved by this share
-SINGLE_PRECISION_FROM = 3e6  # operations in a Hessian; from here float32 is tried first
+NEAR = 0.1  # a Hessian is summed again once a typical row's curvature may have moved by this share
 POOLED_FROM = 10  # rows for each parameter; from here the folds' curvatures are much alike
 
 
@@ -28,6 +28,7 @@ class DataHessian(NamedTuple):
     curvature: np.ndarray  # (m, k): the diagonal of each row's L″, as it was summed
     floor: np.ndarray  # (m, 1): a row's curvature under this is nothing beside the penalty
     dtype: Any
+    theta: np.ndarray  # (k, d), where the curvature is at least that summed
 
     def holds_at(self, curvature: np.ndarray) -> bool:
         """Whether the Hessian with this `curvature` is at least a fixed share of the one summed."""
@@ -53,6 +54,17 @@ class Guide:
     gains: np.ndarray  # (F, 2, 2)
     residual: np.ndarray  # (F,)
     folds: list[FoldGuide]
+
+    @property
+    def single(self) -> bool:
+        """Whether float32 has been enough for every fold."""
+        return all(fold.data.dtype == np.float32 for fold in self.folds)
+
+    def reach(self, terrain: Terrain, theta: np.ndarray) -> np.ndarray:
+        """`Terrain.reach` from where the Hessians were summed. Within log(DRIFT), they surely hold."""
+        return terrain.reach(
+            theta, np.array([fold.data.theta for fold in self.folds]) if self.exact else np.inf
+        )
 
     def holds_at(self, bend: Bend) -> np.ndarray:
         if not self.exact:
@@ -90,24 +102,41 @@ class Inverses:
 
 
 def make(
-    terrain: Terrain, bend: Bend, lams: np.ndarray, wanted: np.ndarray, old: Guide | None, thrifty: bool
+    terrain: Terrain,
+    theta: np.ndarray,
+    bend: Bend | None,
+    lams: np.ndarray,
+    wanted: np.ndarray,
+    old: Guide | None,
 ) -> Guide:
-    """Invert the Hessians of the `wanted` folds, at one λ each. The others keep their `old` inverses.
+    """Invert the Hessians of the `wanted` folds at θ, for one λ each. The others keep their `old` inverses.
 
-    Each fold tries the cheapest sum first: if `thrifty`, an old or pooled one; then its own in float32.
+    Each fold tries the cheapest sum first: an old or pooled one, then its own in float32, then in full.
+    A `bend` is given when the old guide has just failed there, and then only a fold's own sum will do.
     """
     place, m = terrain.place, terrain.weights.shape[1]
     folds = np.flatnonzero(wanted) if old else np.arange(len(lams))
-    single = m * terrain.size**2 > SINGLE_PRECISION_FROM and place.dtype != np.float32
-    single = single and (old is None or all(fold.data.dtype == np.float32 for fold in old.folds))
+    single = terrain.single and (old is None or old.single)
     dtypes = [np.dtype(np.float32)] * single + [place.dtype]
-    cheap = _thrifty(terrain, bend, lams, folds, old, dtypes[0]) if thrifty and terrain.shape.convex else {}
+    here = cache(lambda: bend or terrain.bend(theta, roughly=single))
+
+    cheap: dict[int, DataHessian] = {}
+    if (
+        bend is None
+        and old
+        and (old.reach(terrain, theta)[folds] < min(1, NEAR * np.sqrt(terrain.size))).all()
+    ):
+        cheap, residual = {f: old.folds[f].data for f in folds}, old.residual
+    else:
+        residual = here().residual
+        if bend is None and terrain.shape.convex and len(folds) > 1 and pools(m, terrain.size):
+            cheap = dict(zip(folds, _summed(terrain, here(), lams, folds, dtypes[0]), strict=True))
 
     def attempts(f: int) -> Iterator[tuple[DataHessian, bool]]:
         if f in cheap:
             yield cheap[f], False
         for dtype in dtypes:
-            yield _summed(terrain, bend.curvature[f], bend.z[f], lams, [f], dtype)[0], dtype == place.dtype
+            yield _summed(terrain, here(), lams, np.array([f]), dtype)[0], dtype == place.dtype
 
     def one(f: int) -> FoldGuide:
         tried = ((data, _invert(terrain, f, data, lams[f], last)) for data, last in attempts(f))
@@ -120,7 +149,7 @@ def make(
     made = dict(zip(folds, in_lanes(one, folds, place, work), strict=True))
     guides = [made[f] if old is None or f in made else old.folds[f] for f in range(len(lams))]
     sound, fold_gains = np.array([g.inverse.sound for g in guides]), np.array([g.gains for g in guides])
-    return Guide(_on_device(terrain, guides), True, sound, fold_gains, bend.residual, guides)
+    return Guide(_on_device(terrain, guides), True, sound, fold_gains, residual, guides)
 
 
 def gains(terrain: Terrain, fold: int, read: np.ndarray, curvature: np.ndarray) -> np.ndarray:
@@ -132,40 +161,29 @@ def gains(terrain: Terrain, fold: int, read: np.ndarray, curvature: np.ndarray) 
     return np.array(sizes(np.sqrt([of_gradient, of_z]))).T
 
 
-def _thrifty(
-    terrain: Terrain, bend: Bend, lams: np.ndarray, folds: np.ndarray, old: Guide | None, dtype: Any
-) -> dict[int, DataHessian]:
-    """The old sums, where the curvature has hardly moved. Or else, for many rows, pooled ones.
-
-    In a pool each row gives the least curvature that it has in any fold. All the Hessians then cost one
-    pass, and each is a lower bound, which can only overstate the error.
-    """
-
-    def unchanged(data: DataHessian, now: np.ndarray, weights: np.ndarray) -> bool:
-        moved = (weights @ np.abs(now - data.curvature)).sum()
-        return moved < UNCHANGED * (weights @ now).sum() and data.holds_at(now)
-
-    if old and all(unchanged(old.folds[f].data, bend.curvature[f], terrain.weights[f]) for f in folds):
-        floors = {f: _floor(terrain, [f], lams, bend.curvature[f]) for f in folds}
-        return {f: old.folds[f].data._replace(floor=floors[f]) for f in folds}
-    m = terrain.weights.shape[1]
-    if len(folds) == 1 or m < POOLED_FROM * terrain.size:
-        return {}
-    least = np.where(terrain.weights > 0, bend.curvature.sum(axis=2), np.inf).argmin(axis=0), np.arange(m)
-    return dict(
-        zip(folds, _summed(terrain, bend.curvature[least], bend.z[least], lams, folds, dtype), strict=True)
-    )
+def pools(m: int, size: int) -> bool:
+    return m >= POOLED_FROM * size
 
 
 def _summed(
-    terrain: Terrain, curvature: np.ndarray, z: np.ndarray, lams: np.ndarray, folds: Any, dtype: Any
+    terrain: Terrain, bend: Bend, lams: np.ndarray, folds: np.ndarray, dtype: Any
 ) -> list[DataHessian]:
-    problem, floor = terrain.problem, _floor(terrain, folds, lams, curvature)
+    """Several folds are pooled: each row gives the least curvature that it has in any of them.
+
+    All their Hessians then cost one pass, and each is a lower bound, which can only overstate the error.
+    """
+    problem, at = terrain.problem, folds[0]
+    if len(folds) > 1:
+        traces = np.where(terrain.weights > 0, bend.curvature.sum(axis=2), np.inf)
+        at = traces.argmin(axis=0), np.arange(len(problem.y))
+    curvature = bend.curvature[at]
+    floor = _floor(terrain, folds, lams, curvature)
     counts = problem.train[folds] * (np.abs(curvature) > floor).any(axis=1)
     weights = problem.weights * curvature[:, 0] if problem.k == 1 else problem.weights
-    sums = hessians.data_hessians(terrain.rows, terrain.loss, problem.y, z, weights, counts, dtype)
+    sums = hessians.data_hessians(terrain.rows, terrain.loss, problem.y, bend.z[at], weights, counts, dtype)
     return [
-        DataHessian(H, curvature * (c[:, None] > 0), floor, dtype) for H, c in zip(sums, counts, strict=True)
+        DataHessian(H, curvature * (count[:, None] > 0), floor, dtype, bend.theta[f])
+        for H, count, f in zip(sums, counts, folds, strict=True)
     ]
 
 
@@ -173,7 +191,7 @@ def _floor(terrain: Terrain, folds: Any, lams: np.ndarray, curvature: np.ndarray
     columns, weights = terrain.columns, terrain.problem.weights[:, None]
     penalty = min(lams[f] * columns[f].ridge[1:][columns[f].live[1:]].min(initial=np.inf) for f in folds)
     least = np.fmin(penalty / terrain.rows.width, (weights * np.abs(curvature)).max())
-    return np.where(weights > 0, 1e-3 * least * terrain.shape.convex / weights, 0)
+    return np.where(weights > 0, 1e-2 * least * terrain.shape.convex / weights, 0)
 
 
 def _invert(

@@ -55,10 +55,10 @@ class Problem:
     def k(self) -> int:
         return self.outputs[0] if self.outputs else 1
 
-    def part(self, fold: int, at: Any = slice(None)) -> "Problem":
-        """One fold, at some of the λ."""
-        one = slice(fold, fold + 1)
-        return replace(self, train=self.train[one], test=self.test[one], lams=self.lams[one, at])
+    def part(self, folds: Any, at: Any = slice(None)) -> "Problem":
+        """One fold or several, at some of the λ."""
+        some = np.atleast_1d(folds)
+        return replace(self, train=self.train[some], test=self.test[some], lams=self.lams[some][:, at])
 
 
 class Runaway(NamedTuple):

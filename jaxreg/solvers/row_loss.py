@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +11,6 @@ from jax import Array
 
 from jaxreg.errors import InputError
 from jaxreg.model import Loss
-from jaxreg.rows.blocks import Blocks
 from jaxreg.rows.pointwise import per_row
 from jaxreg.solvers.problem import Problem
 
@@ -42,10 +40,14 @@ class RowLoss:
     def hessian(self) -> "Hessian":
         return Hessian(self)
 
+    @property
+    def derivatives(self) -> "Derivatives":
+        return Derivatives(self)
+
 
 @dataclass(frozen=True)
 class Hessian:
-    """L″ of one row, (k, k)."""
+    """L″ of one row, (k, k). A class, so that equal losses share a compiled program."""
 
     loss: RowLoss
 
@@ -53,28 +55,24 @@ class Hessian:
         return jax.hessian(self.loss)(z, y)
 
 
+@dataclass(frozen=True)
+class Derivatives:
+    """L′ and the diagonal of L″, (2, k). For very many outputs, each entry is the diagonal's mean."""
+
+    loss: RowLoss
+
+    def __call__(self, z: Array, y: Array) -> Array:
+        k = len(z)
+        probes = np.eye(k) if k <= MANY_OUTPUTS else np.random.default_rng(0).choice([-0.5, 0.5], (4, k))
+        probes = probes.astype(z.dtype)
+        slope, times = jax.linearize(lambda z: jax.grad(self.loss)(z, y), z)
+        diagonal = jnp.sum(jax.vmap(times)(probes) * probes, axis=0)
+        return jnp.stack([slope, diagonal if k <= MANY_OUTPUTS else jnp.full_like(z, diagonal.mean())])
+
+
 def predictors(theta: Array, X: Array) -> Array:
     """z (..., k, rows) for θ (..., k, d), as one product."""
     return (theta.reshape(-1, theta.shape[-1]) @ X.T).reshape(*theta.shape[:-1], -1)
-
-
-@partial(jax.jit, static_argnums=0)
-def curvatures(loss: RowLoss, blocks: Blocks, theta: Array) -> Array:
-    """(rows, 3, F, k): the diagonal of L″, z and s L′ at each fold's training rows, for θ (F, k, d)."""
-
-    def derivatives(z: Array, y: Array) -> tuple[Array, Array]:
-        slope, times = jax.linearize(lambda z: jax.grad(loss)(z, y), z)
-        if len(z) <= MANY_OUTPUTS:
-            return jnp.diagonal(loss.hessian(z, y)), slope
-        signs = jnp.asarray(np.random.default_rng(0).choice([-1.0, 1.0], (4, len(z))), z.dtype)
-        return jnp.full_like(z, jnp.mean(jax.vmap(times)(signs) * signs)), slope  # the diagonal's mean
-
-    def one_block(X: Array, columns: tuple[Array, Array]) -> Array:
-        z, weights = predictors(theta, X), columns[1].T[:, None]
-        curvature, slope = loss.over_rows(derivatives, z, columns[0])
-        return jnp.moveaxis(jnp.where(weights > 0, jnp.stack([curvature, z, weights * slope]), 0), -1, 0)
-
-    return blocks.map(one_block)
 
 
 class Shape(NamedTuple):

@@ -11,7 +11,7 @@ from jaxreg.solvers.descent import Outcome, descend, newton_step
 from jaxreg.solvers.guides import Guide
 from jaxreg.solvers.terrain import Bend, Terrain, pad
 
-MARGIN = 5  # a cell is done at tol / MARGIN, which allows for the guide's inexactness
+MARGIN = 3  # a cell is done at tol / MARGIN, which allows for the guide's inexactness
 PATIENCE = 12  # passes before a guide is renewed
 SHARED_ROUNDS, ROUNDS = 3, 100  # guides for several λ together, and for one alone
 CHEAP_PASS = 1e6  # operations; below this, further digits for a single fit cost next to nothing
@@ -44,11 +44,7 @@ def settle(
     `trusted` to hold where it has already served the λ on both sides.
     """
     middle, convex = lams.shape[1] // 2, terrain.shape.convex
-    guide = (
-        old
-        if old and trusted
-        else _guide(terrain, terrain.bend(theta[:, middle]), lams[:, middle], folds, old, True)
-    )
+    guide = old if old and trusted else _guide(terrain, theta[:, middle], None, lams[:, middle], folds, old)
     found = Settled(
         theta.copy(), np.zeros_like(theta), np.full(lams.shape, np.inf), np.zeros(lams.shape, bool), guide
     )
@@ -59,8 +55,9 @@ def settle(
         rounding = _rounding(terrain, theta, guide)
         near = outcome.error <= np.maximum(terrain.problem.tol / MARGIN, 10 * rounding)
         holds, bend = guide.sound, None
-        if not (trusted and round_ == 0 and near[folds].all() and holds[folds].all()):
-            bend = terrain.bend(theta[:, middle])
+        sure = (trusted and round_ == 0) | (guide.reach(terrain, theta[:, middle]) < np.log(guides.DRIFT))
+        if not (sure & holds & near.all(axis=1))[folds].all():
+            bend = terrain.bend(theta[:, middle], roughly=guide.single)
             holds = guide.holds_at(bend) & (
                 convex | ~moved
             )  # a saddle shows only in the Hessian at the answer
@@ -79,16 +76,21 @@ def settle(
         folds = folds & ~found.done.all(axis=1) & ~hopeless
         if bend is None or not folds.any() or round_ == rounds - 1:
             break
-        guide = _guide(terrain, bend, lams[:, middle], folds, guide, False)
+        guide = _guide(terrain, bend.theta, bend, lams[:, middle], folds, guide)
     return found._replace(guide=guide)
 
 
 def _guide(
-    terrain: Terrain, bend: Bend, lams: np.ndarray, folds: np.ndarray, old: Guide | None, thrifty: bool
+    terrain: Terrain,
+    theta: np.ndarray,
+    bend: Bend | None,
+    lams: np.ndarray,
+    folds: np.ndarray,
+    old: Guide | None,
 ) -> Guide:
     if kronecker.is_needed(terrain):
-        return kronecker.make(terrain, bend, lams)
-    return guides.make(terrain, bend, lams, folds, old, thrifty)
+        return kronecker.make(terrain, bend or terrain.bend(theta), lams)
+    return guides.make(terrain, theta, bend, lams, folds, old)
 
 
 def _descend(

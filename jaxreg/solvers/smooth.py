@@ -5,14 +5,15 @@ usually need only the one pass that measures their error.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxreg.rows.blocks import padded
-from jaxreg.rows.lanes import in_lanes
+from jaxreg.rows.lanes import LANES, in_lanes
 from jaxreg.solvers import continuation
-from jaxreg.solvers.guides import Guide
+from jaxreg.solvers.guides import Guide, pools
 from jaxreg.solvers.problem import Piece, Problem, stored
 from jaxreg.solvers.settling import Settled, settle
 from jaxreg.solvers.terrain import Terrain
@@ -23,6 +24,28 @@ LAST_CHANCES = 3  # failures in a row after which even the last resort gives up 
 
 def solve(problem: Problem, last_resort: bool) -> list[Piece]:
     """Unless this is the `last_resort`, a fold stops at its first failure, for a better basis to take over."""
+    folds, m, size = len(problem.lams), len(problem.y), problem.k * problem.rows.width
+    if (
+        folds % LANES == 0
+        and LANES > 1
+        and not pools(m, size)
+        and size > 128
+        and problem.rows.placement.on_host
+    ):
+        # With no Hessian to share, the folds gain more from a lane each than from one pass.
+        groups = np.split(np.arange(folds), LANES)
+        found = in_lanes(
+            lambda group: _follow(problem.part(group), last_resort), groups, problem.rows.placement, np.inf
+        )
+        return [
+            replace(piece, fold=group[piece.fold])
+            for group, pieces in zip(groups, found, strict=True)
+            for piece in pieces
+        ]
+    return _follow(problem, last_resort)
+
+
+def _follow(problem: Problem, last_resort: bool) -> list[Piece]:
     terrain = Terrain(problem)
     path, rows = _Path(terrain, last_resort), terrain.rows
     list(in_lanes(path.fill, path.walk(), terrain.place, 10 * terrain.work))

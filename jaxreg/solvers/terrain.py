@@ -1,22 +1,26 @@
 """A smooth problem made ready for the device: scaled columns, blocks of rows, and each fold's constants."""
 
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxreg.rows.blocks import padded
+from jaxreg.rows.pointwise import per_row
 from jaxreg.solvers.columns import describe, measure
 from jaxreg.solvers.descent import Setting
 from jaxreg.solvers.problem import Problem
-from jaxreg.solvers.row_loss import RowLoss, curvatures, probe
+from jaxreg.solvers.row_loss import RowLoss, probe
 
 PROBES = 32
+SINGLE_PRECISION_FROM = 3e6  # operations in a Hessian; from here float32 is tried first
 
 
 class Bend(NamedTuple):
     """The loss at one θ for each fold. Rows that a fold does not train on have zeros."""
 
+    theta: np.ndarray  # (F, k, d)
     curvature: np.ndarray  # (F, m, k): the diagonal of L″
     z: np.ndarray  # (F, m, k)
     residual: np.ndarray  # (F,): ‖s L′‖, which sets the rounding error of the gradient
@@ -34,6 +38,10 @@ class Terrain:
         scale[scale == 0] = 1
         self.rows, self.columns = problem.rows.scaled(scale), [c.scaled(scale) for c in columns]
 
+        self.size = problem.k * self.rows.width  # parameters in one cell
+        self.single = len(problem.y) * self.size**2 > SINGLE_PRECISION_FROM and self.place.dtype != np.float32
+        if self.single and problem.lams.shape[1] > 1:
+            self.rows = self.rows.with_single()
         self.weights = problem.weights * problem.train  # (F, m)
         self._used = np.flatnonzero(problem.train.any(axis=0))
         self.blocks = self.rows.blocks(self._used, (problem.y, self.weights.T))
@@ -44,7 +52,6 @@ class Terrain:
         )
         self._on_device = jax.tree.map(self.place.put, self.setting)
         self.noise = pad([c.noise for c in self.columns])
-        self.size = problem.k * self.rows.width  # parameters in one cell
         self.work = 4 * len(self._used) * self.size * len(columns)  # of a pass for one λ
 
     def setting_for(self, folds: np.ndarray) -> Setting:
@@ -53,14 +60,44 @@ class Terrain:
             return self._on_device
         return self._on_device._replace(live=self.place.put(self.setting.live * folds[:, None]))
 
-    def bend(self, theta: np.ndarray) -> Bend:
-        """At θ of shape (F, k, d)."""
-        found = np.asarray(curvatures(self.loss, self.blocks, self.place.put(theta)))[: len(self._used)]
-        if len(found) < len(self.problem.y):
-            used, found = found, np.zeros((len(self.problem.y), *found.shape[1:]))
-            found[self._used] = used
-        curvature, z, slope = found.transpose(1, 2, 0, 3)
-        return Bend(curvature, z, np.sqrt(np.einsum("fmk,fmk->f", slope, slope, dtype=np.float64)))
+    def reach(self, theta: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """(F,): a bound on |log| of the ratio of any row's curvatures at the two θ, with no pass.
+
+        It holds for the losses with |L‴| ≤ c L″. For the others there is no bound.
+        """
+        c = {"logistic": 1, "poisson": 1, "softmax": 2}.get(self.problem.model.name)
+        return (
+            c * self._longest_row * np.linalg.norm(theta - other, axis=(1, 2))
+            if c
+            else np.full(len(theta), np.inf)
+        )
+
+    @cached_property
+    def _longest_row(self) -> float:
+        squares = self.rows.each(
+            lambda X, _: float((X[:, None] @ X[:, :, None]).max()), self._used, np.float32
+        )
+        return float(np.sqrt(max(squares)))
+
+    def bend(self, theta: np.ndarray, roughly: bool = False) -> Bend:
+        """At θ of shape (F, k, d). `roughly`, z is summed in float32."""
+        (folds, k, _), rows, y = theta.shape, self.rows, self.problem.y
+        dtype = np.float32 if roughly else None
+        lifted = rows.lift(theta[..., : rows.width].reshape(folds * k, -1).T, dtype)
+        curvature, z = np.zeros((2, folds, len(y), k))
+
+        def one_block(X: Any, index: np.ndarray) -> tuple:
+            weights = self.weights[:, index, None]
+            here = np.where(weights > 0, np.asarray(X @ lifted).reshape(-1, folds, k).swapaxes(0, 1), 0)
+            both = per_row(
+                self.loss.derivatives, self.place, here.reshape(-1, k), np.concatenate([y[index]] * folds)
+            )
+            slope, bent = both[:, 0].reshape(here.shape), both[:, 1].reshape(here.shape)
+            curvature[:, index], z[:, index] = bent * (weights > 0), here
+            return (((weights * slope) ** 2).sum(axis=(1, 2)),)
+
+        (residual,) = rows.sum(one_block, self._used, dtype)
+        return Bend(theta.copy(), curvature, z, np.sqrt(residual))
 
 
 def pad(arrays: list[np.ndarray]) -> np.ndarray:
