@@ -36,7 +36,10 @@ CASES = {
 
 def seconds(arguments: list[str], cache: str) -> float:
     start = time.perf_counter()
-    environment = os.environ | {"XDG_CACHE_HOME": cache}
+    environment = os.environ | {
+        "XDG_CACHE_HOME": cache,
+        "PYTHONDONTWRITEBYTECODE": "",
+    }  # as on a user's machine
     subprocess.run([sys.executable, *arguments], check=True, capture_output=True, env=environment)
     return time.perf_counter() - start
 

@@ -66,20 +66,22 @@ def kind_of(column: pl.Series) -> tuple[Kind, str]:
 
 def read_numbers(
     table: Table, name: str, unit: str = "", remedy: str = "Correct or empty the cell."
-) -> np.ndarray:
-    """A column as float64, with NaN for a gap. Any other text is an error that names its cell."""
+) -> pl.Series:
+    """A column as float64, with null for a gap. Any other text is an error that names its cell."""
     column = table.columns[name]
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
         numbers = column.cast(pl.Float64)
     else:
         numbers = _parse(table, name, unit, remedy)
-    values = numbers.to_numpy()
-    if len(values) and max(np.fmax.reduce(values), -np.fmin.reduce(values)) > LARGEST:
+    if abs(float(numbers.sum())) < LARGEST:  # the quickest scan that NaN or infinity would spoil
+        return numbers
+    numbers = numbers.fill_nan(None)
+    for row in (numbers.abs() > LARGEST).arg_true()[:1]:
         raise InputError(
-            f"{table.cell(name, int(np.argmax(np.abs(values) > LARGEST)))}, which is too large to fit. "
+            f"{table.cell(name, row)}, which is too large to fit. "
             f"Empty the cell, or rescale the column to under {LARGEST:g}."
         )
-    return values
+    return numbers
 
 
 def read_labels(table: Table, name: str) -> Labels:
@@ -100,7 +102,7 @@ def read_labels(table: Table, name: str) -> Labels:
     codes = np.full(len(column), -1)
     if key_of:
         mapping = {text: position[key] for text, key in key_of.items()}
-        codes = column.replace_strict(mapping, default=-1, return_dtype=pl.Int64).fill_null(-1).to_numpy()
+        codes = column.replace_strict(mapping, default=-1, return_dtype=pl.Int32).fill_null(-1).to_numpy()
     return Labels(codes, [ranked[key][0] for key in keys], [ranked[k] for k in keys if len(ranked[k]) > 1])
 
 

@@ -1,7 +1,8 @@
 """Apply a preparation: from a table's columns to the matrix of features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -17,13 +18,17 @@ from jaxreg.preparation.cells import read_labels, read_numbers
 from jaxreg.preparation.spelling import label_key
 from jaxreg.preparation.table import Table, counted
 
+# Numbers stay as they were read until they are copied into X. A category is an array of level codes.
+Values = pl.Series | np.ndarray
 UNSEEN = -2  # the code of a level that the training rows lacked; a gap is −1
+BLOCK_ROWS = 2**16
 THREADED_ROWS = 100_000  # shorter columns are copied faster than a thread starts
 
 
 def encode(preparation: Preparation, table: Table) -> tuple[np.ndarray, list[str]]:
     """The features of every row of a new table, and notes on the cells that had to be filled."""
-    values, notes = [], []
+    values: list[Values] = []
+    notes = []
     names = match([column.name for column in preparation.columns], table)
     for column, name in zip(preparation.columns, names, strict=True):
         if column.levels is None:
@@ -65,14 +70,26 @@ def encode_python(preparation: Preparation, X: Any) -> Any:
     return features
 
 
-def gaps(values: np.ndarray) -> np.ndarray:
-    """Where a column of numbers, or of level codes, has no value."""
-    return np.isnan(values) if values.dtype.kind == "f" else values == -1
+def gaps(values: Values) -> np.ndarray:
+    """Where a column has no value."""
+    if isinstance(values, np.ndarray):
+        return values == -1
+    return values.is_null().to_numpy() if values.has_nulls() else np.zeros(len(values), bool)
 
 
-def assemble(preparation: Preparation, values: Sequence[np.ndarray]) -> np.ndarray:
-    """The matrix of features, from each column's numbers or level codes."""
-    m, n = len(values[0]), preparation.feature_count
+def per_column(m: int, function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
+    """`map` over columns of m rows, on several cores if they are long."""
+    if m < THREADED_ROWS:
+        return list(map(function, *columns))
+    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+        return list(pool.map(function, *columns))
+
+
+def assemble(
+    preparation: Preparation, values: Sequence[Values], keep: np.ndarray | None = None
+) -> np.ndarray:
+    """The matrix of features, for all rows or for those in `keep`."""
+    m, n = len(values[0]) if keep is None else int(keep.sum()), preparation.feature_count
     require_memory(
         8 * m * n,
         f"the matrix of {m:,} rows and {n:,} features",
@@ -80,23 +97,35 @@ def assemble(preparation: Preparation, values: Sequence[np.ndarray]) -> np.ndarr
     )
     starts = [0, *accumulate(len(column.feature_names) for column in preparation.columns)]
     X = np.empty((m, starts[-1]), order="F")  # each column is one contiguous copy
-    jobs = preparation.columns, values, [X[:, a:b] for a, b in pairwise(starts)]
-    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
-        list(pool.map(_fill, *jobs) if m >= THREADED_ROWS else map(_fill, *jobs))
+    per_column(m, partial(_fill, keep), preparation.columns, values, [X[:, a:b] for a, b in pairwise(starts)])
     return X if preparation.degree == 1 else polynomial(X, preparation.degree)
 
 
-def _fill(column: Column, values: np.ndarray, features: np.ndarray) -> None:
-    missing = gaps(values)
-    plain = features[:, : len(column.means)]
-    if column.levels is None:
-        plain[:, 0], unknown = values, missing
+def _fill(keep: np.ndarray | None, column: Column, values: Values, features: np.ndarray) -> None:
+    rows = slice(None) if keep is None else keep
+    missing, plain = gaps(values)[rows], features[:, : len(column.means)]
+    if isinstance(values, pl.Series):
+        _copy(values, keep, plain[:, 0])
+        unknown = missing
     else:
-        plain[:], unknown = values[:, None] == np.array(column.coded_levels), values < 0
-    if unknown.any():
-        plain[unknown] = column.means
+        codes = values[rows]
+        for j, level in enumerate(column.coded_levels):
+            plain[:, j] = codes == level
+        unknown = codes < 0
+    plain[np.flatnonzero(unknown)] = column.means
     if column.indicator:
         features[:, -1] = missing
+
+
+def _copy(values: pl.Series, keep: np.ndarray | None, out: np.ndarray) -> None:
+    """The reader leaves a column in many pieces. Joining them a block at a time keeps the work in cache."""
+    at = 0
+    for start in range(0, len(values), BLOCK_ROWS):
+        block = values.slice(start, BLOCK_ROWS).rechunk().to_numpy()
+        if keep is not None:
+            block = block[keep[start : start + BLOCK_ROWS]]
+        out[at : at + len(block)] = block
+        at += len(block)
 
 
 def match(needed: Sequence[str], table: Table) -> list[str]:

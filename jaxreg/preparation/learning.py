@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from jaxreg.errors import InputError
 from jaxreg.inputs import listing
 from jaxreg.preparation import Column, Preparation, cells
-from jaxreg.preparation.encoding import assemble, gaps
+from jaxreg.preparation.encoding import Values, assemble, gaps, per_column
 from jaxreg.preparation.table import Table, counted, require_distinct
 
 MANY_LEVELS = 20  # beyond this, levels that average under two rows each are names
@@ -16,7 +20,18 @@ MOST_FEATURES = 1_000_000
 SERIAL_DATES = (20_000, 80_000)  # 1954 to 2119, as a spreadsheet counts days
 _DATE_NAME = re.compile(r"(?i:(?<![a-z])date(?![a-z]))|[a-z]Date\b")
 _ID_NAME = re.compile(r"(?i:(?<![a-z])(?:id|index|no|row)$)|[a-z]I[dD]$")
+_NAMES = "its text differs in most rows"
 _UNUSABLE = {"empty": "it is empty", "date": "it holds dates or times", "nested": "it holds lists or bytes"}
+
+
+class _Found(NamedTuple):
+    """A column as it was read, with notes on the reading."""
+
+    name: str
+    values: Values
+    levels: list[str] | None
+    unit: str
+    notes: list[str]
 
 
 def learn(
@@ -34,53 +49,45 @@ def learn(
 
     Only the rows in `keep` count. If the user has `chosen` the columns, none is left out on a judgement.
     """
-    notes: list[str] = []
-    read = {}
-    for name in names:
-        found = _read(table, name, keep, chosen, name in categorical, notes)
-        if not isinstance(found, str):
-            read[name] = found
+    notes, usable = [], []
+    read = per_column(len(keep), lambda name: _read(table, name, keep, chosen, name in categorical), names)
+    for name, found in zip(names, read, strict=True):
+        if isinstance(found, _Found):
+            usable.append(found)
         elif chosen:
             raise InputError(f"column {name!r} cannot be a feature: {found}. Take it out of --features.")
         else:
             notes.append(f"{name!r} is left out: {found}.")
-    if drop_gaps:
-        holes = {name: gaps(values) & keep for name, (values, _, _) in read.items()}
-        holes = {name: mask for name, mask in holes.items() if mask.any()}
-        if holes:
-            lost = np.logical_or.reduce(list(holes.values()))
-            keep = keep & ~lost
-            notes.append(f"Left out {counted(int(lost.sum()), 'row')} with a gap in {listing(list(holes))}.")
+    if drop_gaps and (
+        holed := {found.name: found.values for found in usable if gaps(found.values)[keep].any()}
+    ):
+        lost = keep & reduce(np.logical_or, map(gaps, holed.values()))
+        keep = keep & ~lost
+        notes.append(f"Left out {counted(int(lost.sum()), 'row')} with a gap in {listing(list(holed))}.")
         if not keep.any():
-            raise InputError(f"every row has a gap in {listing(list(holes))}. Use --missing mean, or --drop.")
+            raise InputError(f"every row has a gap in {listing(list(holed))}. Use --missing mean, or --drop.")
 
-    rows = slice(None) if keep.all() else keep
-    weights = None if weights is None else weights[rows]
-    columns, arrays = [], []
-    for name, (values, levels, unit) in read.items():
-        column, values = _describe(name, values[rows], levels, unit, weights)
-        notes += _decisions(column, values)
-        if column.feature_names:
-            columns.append(column)
-            arrays.append(values)
+    some = None if keep.all() else keep
+    described = per_column(len(keep), partial(_describe, keep=some, weights=weights), usable)
+    notes += [note for _, _, decisions in described for note in decisions]
+    columns = {column: values for column, values, _ in described if column.feature_names}
     if not columns:
         raise InputError(f"{table.source} has no column left to use as a feature. {' '.join(notes[:5])}")
     preparation = Preparation(tuple(columns), degree)
     if preparation.feature_count > MOST_FEATURES:
         raise InputError(
-            f"these columns give {preparation.feature_count:,} features at degree {degree}, and the limit is "
-            f"{MOST_FEATURES:,}. Lower --degree, or choose fewer with --features."
+            f"these columns give more than {MOST_FEATURES:,} features, the limit, at degree {degree}. "
+            "Lower --degree, or choose fewer with --features."
         )
-    X = assemble(preparation, arrays)
+    X = assemble(preparation, list(columns.values()), some)
     require_distinct(preparation.feature_names, "features")
     return preparation, X, keep, notes
 
 
-def _read(
-    table: Table, name: str, keep: np.ndarray, chosen: bool, categorical: bool, notes: list[str]
-) -> tuple[np.ndarray, list[str] | None, str] | str:
-    """A column's numbers or codes, its levels and its unit; or the reason why it is no feature."""
-    kind, unit = cells.kind_of(table.columns[name])
+def _read(table: Table, name: str, keep: np.ndarray, chosen: bool, categorical: bool) -> _Found | str:
+    """A column's numbers or labels, or the reason why it is no feature."""
+    column = table.columns[name]
+    kind, unit = cells.kind_of(column)
     judged = not (chosen or categorical)
     if judged and name == table.row_labels:
         return "it only labels the rows"
@@ -89,35 +96,32 @@ def _read(
     if kind == "number" and not categorical:
         remedy = "Correct or empty the cell, --drop the column, or fit it as labels with --categorical."
         values = cells.read_numbers(table, name, unit, remedy)
-        if not (keep & ~np.isnan(values)).any():
+        if not (keep & ~gaps(values)).any():
             return _UNUSABLE["empty"]
-        if judged and _DATE_NAME.search(name) and _are_serial_dates(values):
+        if judged and _DATE_NAME.search(name) and values.is_between(*SERIAL_DATES).all():
             return _UNUSABLE["date"]
-        if judged and _ID_NAME.search(name) and np.all(np.diff(values) == 1):
-            notes.append(f"{name!r} counts the rows, and is used as a feature; --drop leaves it out.")
-        return values, None, unit
+        counts = judged and _ID_NAME.search(name) and (values.diff() == 1).all()
+        note = f"{name!r} counts the rows, and is used as a feature; --drop leaves it out."
+        return _Found(name, values, None, unit, [note] if counts else [])
 
-    column = table.columns[name]
-    if judged and _are_names(column.n_unique(), len(column)) and len(column) > cells.SAMPLE_CELLS:
-        return "its text differs in most rows"  # spares tidying millions of names
+    # A long column of names is told by its first cells and a count, which spares tidying them all.
+    opening = column.head(cells.SAMPLE_CELLS)
+    is_long = len(column) > len(opening) and _are_names(opening.n_unique(), len(opening))
+    if judged and is_long and _are_names(column.n_unique(), len(column)):
+        return _NAMES
     labels = cells.read_labels(table, name)
     used = labels.codes[keep & (labels.codes >= 0)]
     if not len(used):
         return _UNUSABLE["empty"]
-    if judged and _are_names(np.count_nonzero(np.bincount(used)), len(used)):
-        return "its text differs in most rows"
-    notes += merges(name, labels)
-    return labels.codes, labels.levels, ""
+    if judged and _are_names(int(np.count_nonzero(np.bincount(used))), len(used)):
+        return _NAMES
+    return _Found(name, labels.codes, labels.levels, "", merges(name, labels))
 
 
 def merges(name: str, labels: cells.Labels) -> list[str]:
     """A note on the spellings that were read as one label, if there are any."""
     groups = [" = ".join(map(repr, group[:4])) for group in labels.merged[:4]]
     return [f"{name!r}: spellings are read as one label: {'; '.join(groups)}."] if groups else []
-
-
-def _are_serial_dates(values: np.ndarray) -> bool:
-    return SERIAL_DATES[0] < np.nanmin(values) and np.nanmax(values) < SERIAL_DATES[1]
 
 
 def _are_names(distinct: int, filled: int) -> bool:
@@ -127,27 +131,31 @@ def _are_names(distinct: int, filled: int) -> bool:
 
 
 def _describe(
-    name: str, values: np.ndarray, levels: list[str] | None, unit: str, weights: np.ndarray | None
-) -> tuple[Column, np.ndarray]:
-    """A column's record, and its values with the codes counting only the levels that occur."""
-    missing = gaps(values)
-    indicator = bool(missing.any())
-    present = ~missing if indicator else slice(None)
+    found: _Found, keep: np.ndarray | None, weights: np.ndarray | None
+) -> tuple[Column, Values, list[str]]:
+    """A column's record, its values with codes that count only the levels in use, and the decisions."""
+    values, missing = found.values, gaps(found.values)
+    present, count = ~missing, int(np.count_nonzero(missing if keep is None else missing & keep))
+    if keep is not None:
+        present &= keep
     shares = None if weights is None or not weights[present].any() else weights[present]
-    if levels is None:
-        return Column(
-            name, (float(np.average(values[present], weights=shares)),), indicator, unit=unit
-        ), values
-    totals = np.bincount(values[present], shares, len(levels))
-    used = np.flatnonzero(totals)
-    codes = np.full(len(levels) + 1, -1)
-    codes[used] = np.arange(len(used))
-    kept = tuple(levels[i] for i in used)
-    means = (totals[used] / totals.sum())[Column(name, (), levels=kept).coded_levels]
-    return Column(name, tuple(means.tolist()), indicator, kept), codes[values]
+    if isinstance(values, pl.Series):
+        whole = keep is None and shares is None
+        mean: Any = values.mean() if whole else np.average(values.to_numpy()[present], weights=shares)
+        column = Column(found.name, (float(mean),), count > 0, unit=found.unit)
+    else:
+        levels = found.levels or []
+        totals = np.bincount(values[present], shares, len(levels))
+        used = np.flatnonzero(totals)
+        codes = np.full(len(levels) + 1, -1, np.int32)
+        codes[used] = np.arange(len(used))
+        column = Column(found.name, (), count > 0, tuple(levels[i] for i in used))
+        means = (totals[used] / totals.sum())[column.coded_levels]
+        column, values = replace(column, means=tuple(means.tolist())), codes[values]
+    return column, values, found.notes + _decisions(column, count)
 
 
-def _decisions(column: Column, values: np.ndarray) -> list[str]:
+def _decisions(column: Column, gap_count: int) -> list[str]:
     name, notes = repr(column.name), []
     if not column.feature_names:
         return [f"{name} is left out: it is the same in every row."]
@@ -157,6 +165,6 @@ def _decisions(column: Column, values: np.ndarray) -> list[str]:
         notes.append(f"{name} is read as numbers, without the {column.unit!r}.")
     if column.indicator:
         fill = f"the mean, {column.means[0]:.6g}," if column.levels is None else "the levels' shares"
-        count = counted(int(gaps(values).sum()), "gap")
+        count = counted(gap_count, "gap")
         notes.append(f"{name}: {count} filled with {fill} and marked in {column.feature_names[-1]!r}.")
     return notes

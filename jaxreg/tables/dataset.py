@@ -136,7 +136,7 @@ def _find(table: Table, names: Sequence[str]) -> list[str]:
 
 
 def _read_weights(table: Table, name: str, keep: np.ndarray) -> np.ndarray:
-    weights = cells.read_numbers(table, name)
+    weights = cells.read_numbers(table, name).to_numpy()
     for row in np.flatnonzero(keep & ~(weights >= 0))[:1]:
         raise InputError(f"{table.cell(name, row)}. Give each row a weight of at least 0.")
     return weights

@@ -1,13 +1,14 @@
 """Find the header and the first row of data among the opening rows of a text file or a sheet."""
 
-import itertools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise, zip_longest
 
 from jaxreg.errors import InputError
 from jaxreg.preparation.spelling import is_gap, is_number, tidy, unit_of
 from jaxreg.tables.separators import usual_width
+from jaxreg.tables.trimming import is_total
 
 JUDGED_ROWS, JUDGED_COLUMNS = 30, 200
 _UNIT = re.compile(
@@ -34,10 +35,13 @@ def find_layout(
     width = usual_width(list(filled.values()))
     shape = _Shape([row for row in filled.values() if len(row) == width], width)
     order = list(filled)
-    is_data = [shape.is_data(row) for row in filled.values()]
-    first = next((k for k in range(len(order)) if all(is_data[k : k + 2])), len(order))
+    is_data: list[bool] = []  # for the rows above the first two in a run that look like data
+    for row, following in zip_longest(filled.values(), list(filled.values())[1:]):
+        if shape.is_data(row) and (following is None or shape.is_data(following)):
+            break
+        is_data.append(shape.is_data(row))
 
-    at = None if header is False else _header(list(filled.values()), is_data, first, shape)
+    at = None if header is False else _header(list(filled.values()), is_data, shape)
     if at is None:
         top = next((k for k, row in enumerate(filled.values()) if shape.could_be_data(row)), 0)
         if header is None and top and sum(map(bool, filled[order[top - 1]])) > 1:
@@ -58,7 +62,7 @@ def find_layout(
     if at + 1 < len(order) and shape.is_units(filled[order[at + 1]]):
         notes.append(f"Skipped {place(order[at + 1])}, a row of units.")
         start = order[at + 1] + 1
-    below = [row for i, row in filled.items() if i >= start and len(row) == width]
+    below = [row for i, row in filled.items() if i >= start and len(row) == width and not is_total(row[:1])]
     if len(names) == width - 1 and any(row[-1] for row in below) and _name_the_rows([r[0] for r in below]):
         names = ["", *names]  # R writes no name above its row names
     return Layout(names, start, len(names), notes)
@@ -108,12 +112,12 @@ class _Shape:
         return again > self.used / 2
 
 
-def _header(rows: list[list[str]], is_data: list[bool], first: int, shape: _Shape) -> int | None:
+def _header(rows: list[list[str]], is_data: list[bool], shape: _Shape) -> int | None:
     if not shape.numeric:
         fullest = max(range(len(rows)), key=lambda k: min(shape.used, sum(map(bool, rows[k][: shape.width]))))
         return None if shape.recurs(rows[fullest]) else fullest
     ranks: dict[int, tuple[bool, int]] = {}
-    for k, row in enumerate(rows[:first]):
+    for k, row in enumerate(rows[: len(is_data)]):
         numbers, words = shape.count(row)
         named = sum(map(bool, row[:JUDGED_COLUMNS]))
         if k - 1 in ranks and shape.is_units(row):
@@ -138,7 +142,7 @@ def _is_amount(cell: str) -> bool:
 
 def _name_the_rows(cells: list[str]) -> bool:
     if all(cell.isascii() and cell.isdigit() and len(cell) < 20 for cell in cells):
-        return all(int(a) < int(b) for a, b in itertools.pairwise(cells))
+        return all(int(a) < int(b) for a, b in pairwise(cells))
     return len(set(cells)) == len(cells) and not any(map(is_number, cells))
 
 

@@ -13,7 +13,8 @@ WIDE_SPACES = "  "  # aligned columns whose values hold single spaces
 # Spaces occur inside the cells of most tables, so they must explain a file clearly better to be chosen.
 HANDICAPS = {"\t": 0.0, ";": 0.0, "|": 0.0, ",": 0.0, SPACES: 0.1, WIDE_SPACES: 0.1}
 JUDGED_ROWS, JUDGED_CELLS = 20, 40
-_GLUED = re.compile(r"[;\t|]|^[-+.\d]+ (?:.* )?[-+.\d]+$")  # a cell that another separator would split
+_GLUED = re.compile(r'[;\t|]|^[-+.\d]+ (?:.* )?[-+.\d]+$| "[^"]*$|" "')  # another separator would split it
+HEADLESS = 0.15  # the cost of taking what may be the header for a title; it outweighs a handicap
 
 
 def read_separator(given: str) -> str:
@@ -62,4 +63,7 @@ def _score(lines: list[str], separator: str) -> float:
     # Rows count by their text, so that a few short titles weigh little against a short table.
     share = sum(len("".join(row)) for row in fitting) / sum(len("".join(row)) for row in rows)
     later = rows[len(rows) // 2 :]
-    return (share + sum(len(row) == width for row in later) / len(later)) / 2 - glued / len(cells)
+    fit = (share + sum(len(row) == width for row in later) / len(later)) / 2
+    headless = len(rows[0]) < width and any(map(is_number, fitting[0][:JUDGED_CELLS]))
+    above = rows[max(0, rows.index(fitting[0]) - 1)]
+    return fit - glued / len(cells) - HEADLESS * (headless and len(above) == 1)

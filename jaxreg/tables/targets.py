@@ -58,7 +58,7 @@ def _numbers(table: Table, name: str, kind: str, unit: str) -> np.ndarray:
     if kind == "date":
         raise InputError(f"the target {name!r} holds dates. Convert them to numbers, such as days.")
     remedy = "Correct or empty the cell; for classes, give --categorical and the model logistic or softmax."
-    return cells.read_numbers(table, name, unit, remedy)
+    return cells.read_numbers(table, name, unit, remedy).to_numpy()
 
 
 def _from_numbers(y: np.ndarray, model_name: str | None) -> Targets:

@@ -60,7 +60,7 @@ def read_text(path: Path, reading: Reading) -> Table:
     regular = not separator.isspace() or separator == "\t"
     if regular and encoding in ("utf-8", "utf-8-sig") and not _needs_care(path, head, separator):
         options: dict[str, Any] = {"separator": separator, "skip_lines": first_line - 1, "glob": False}
-        with suppress(pl.exceptions.PolarsError):
+        with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException):
             frame = _parse(path.absolute(), schemas, null_values=gaps or None, **options)
             if _has_short_lines(path, frame, _needed(layout), options):
                 frame = None
@@ -188,7 +188,10 @@ def _needs_care(path: Path, head: list[str], separator: str) -> bool:
     """Whether polars would misread without complaint: it ends lines only at LF, and wants quotes tight."""
     with open(path, "rb") as file:
         opening = file.read(sum(map(len, head)))
-    return re.search(rb"\r[^\n]", opening) is not None or any(f'{separator} "' in line for line in head)
+    loose = re.compile(
+        rf'{re.escape(separator)} +"|(?:^|{re.escape(separator)})"(?:$|{re.escape(separator)})'
+    )
+    return re.search(rb"\r[^\n]", opening) is not None or any(map(loose.search, head))
 
 
 def _has_short_lines(path: Path, frame: pl.DataFrame, needed: int, options: dict[str, Any]) -> bool:

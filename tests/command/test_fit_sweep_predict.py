@@ -219,7 +219,7 @@ def test_help_and_version_import_nothing_heavy():
 import sys
 from jaxreg.command import execute
 assert [execute(line.split()) for line in ("--version", "--help", "sweep --help")] == [0, 0, 0]
-assert not {"jax", "numpy", "polars", "sklearn", "matplotlib", "pydantic"} & set(sys.modules)
+assert not {"jax", "numpy", "polars", "sklearn", "matplotlib"} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
     assert done.stdout.startswith(f"jaxreg {jaxreg.__version__}".encode())

@@ -73,3 +73,11 @@ def test_a_table_past_the_width_limit_is_refused(tmp_path, loaded):
     np.save(tmp_path / "t.npy", np.zeros((1, 100_001), bool))
     with pytest.raises(InputError, match="limit is 100,000"):
         loaded(None, "t.npy")
+
+
+def test_long_columns_keep_their_rows_together(tmp_path, loaded):
+    x = np.arange(150_000.0)
+    y = np.where(x % 1000 == 7, np.nan, x)
+    np.savez(tmp_path / "t.npz", x=x, odd=x % 2 == 1, y=y)
+    data = loaded(None, "t.npz")
+    assert len(data.y) == 149_850 and np.array_equal(data.X, np.c_[data.y, data.y % 2])

@@ -104,7 +104,7 @@ def test_numbers_in_mixed_units_are_an_error(loaded):
         ({"features": ("day",)}, "'day' cannot be a feature"),
         ({"features": ("y",)}, "both a target and a feature"),
         ({"drop": ("dose,city,sex",)}, "no column left"),
-        ({"degree": 40}, "the limit is 1,000,000"),
+        ({"degree": 40}, "more than 1,000,000 features"),
         ({"weights": "dose"}, "line 3: column 'dose'.*weight"),
         ({"groups": "city"}, "line 6: column 'city' is empty"),
         ({"target": ("city",), "model": "linear"}, "line 2: column 'city' holds 'Oslo'"),

@@ -1,5 +1,6 @@
 """Whatever the bytes, a reader gives finite rows or an InputError. FUZZ_CASES lengthens the run."""
 
+import csv
 import io
 import os
 import random
@@ -73,3 +74,51 @@ def test_mutated_bytes(name, loaded):
         content[rng.randrange(len(content))] = rng.randrange(256)
         read += outcome(loaded, bytes(content[: rng.choice([None] * 5 + [len(content) // 2])]), name, rng)
     assert 0 < read < CASES // 5
+
+
+def saved_by_someone(rng):
+    """A random table, as columns of values and as text in a random style."""
+    m, separator = rng.choice([4, 7, 30]), rng.choice(",;\t| ")
+    makers = [
+        lambda i: rng.randrange(-50, 9000),
+        lambda i: round(rng.gauss(0, 3000), 2),
+        lambda i: round(rng.random(), 3),
+        lambda i: ["New York", "Oslo"][i % 2],
+        lambda i: ["a, b", "7 c"][i % 2],
+    ]
+    chosen = {f"col {j}": rng.choice(makers) for j in range(rng.randrange(1, 5))} | {"y": makers[1]}
+    columns = {
+        name: [make(i) for i in range(m)] for name, make in rng.sample(list(chosen.items()), len(chosen))
+    }
+    marks, grouping = str.maketrans(",.", rng.choice([",.", ".,", " ,"])), rng.choice(["", ","])
+    rows = [list(columns)] + [
+        [cell if isinstance(cell, str) else format(cell, grouping).translate(marks) for cell in row]
+        for row in zip(*columns.values(), strict=True)
+    ]
+    if rng.random() < 0.2:
+        rows = [[str(i or ""), *row] for i, row in enumerate(rows)]
+    if rng.random() < 0.3:
+        rows.append(["Total"] + ["9"] * (len(rows[0]) - 1))
+    pad = [""] * (len(rows[0]) - 1) * (separator != " " and rng.random() < 0.5)
+    rows = rng.choice([[], [["Sales in 2024", *pad]], [["2024", *pad], ["Made by us", *pad], []]]) + rows
+    file, quoting = io.StringIO(), rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+    csv.writer(
+        file, delimiter=separator, quoting=quoting, lineterminator=rng.choice(["\n", "\r\n"])
+    ).writerows(rows)
+    return columns, file.getvalue()
+
+
+def test_a_table_in_any_style_is_read_rightly_or_refused(loaded):
+    rng, refused = random.Random(2), 0
+    for _ in range(CASES):
+        columns, text = saved_by_someone(rng)
+        try:
+            data = loaded(text)
+        except InputError:
+            refused += 1
+            continue
+        assert data.y.tolist() == columns.pop("y"), text
+        for x, values in zip(data.X.T, columns.values(), strict=True):
+            expected = [value == max(values) for value in values] if isinstance(values[0], str) else values
+            assert x.tolist() == expected, text
+    assert refused <= CASES / 50
