@@ -1,10 +1,10 @@
 """J and its gradient for one run: of any function, or of a `Model` through the pass over the rows."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -138,13 +138,18 @@ def _traced(what: str) -> Iterator[None]:
 
 def function_of(model: Any, gradient: Any, data: Data, placement: Placement) -> Function:
     function = Function(
-        cost=model if isinstance(model, Model) else Partial(model),
-        gradient=None if gradient is None else Partial(gradient),
+        cost=model if isinstance(model, Model) else _as_static(model),
+        gradient=None if gradient is None else _as_static(gradient),
         X=data.X,
         y=data.y.astype(int) if isinstance(model, Model) and model.name == "softmax" else data.y,
         weights=None if (data.weights == 1).all() else data.weights,
     )
     return jax.tree.map(placement.put, function)
+
+
+def _as_static(function: Any) -> Partial:
+    """An unhashable callable may have changed since it was compiled, so it gets a new identity."""
+    return Partial(function if isinstance(function, Hashable) else partial(function))
 
 
 def objective_of(model: Any, data: Data, placement: Placement, passes: int, runs: int) -> Objective:

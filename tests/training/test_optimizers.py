@@ -1,6 +1,7 @@
 """Other optimizers, minibatches, L1 steps, plain functions and hand-derived gradients."""
 
 import tracemalloc
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -188,6 +189,20 @@ def test_a_hand_derived_gradient_drives_the_loop_in_float64(gradient, batch_size
         )
     np.testing.assert_allclose(run.params.w[1], params.w, atol=1e-13)
     assert run.final_cost[1] == pytest.approx(formulas.linear_cost(params, X, Y, 9), abs=1e-13)
+
+
+def test_a_mutable_callable_is_read_again_at_each_call():
+    @dataclass
+    class Bowl:
+        centre: float
+
+        def __call__(self, params, X, y, lam):
+            return (params - self.centre) ** 2 / 2
+
+    bowl = Bowl(1.0)
+    assert train(bowl, X, Y, init=0.0, learning_rate=1.0, steps=1).params == 1
+    bowl.centre = 2.0
+    assert train(bowl, X, Y, init=0.0, learning_rate=1.0, steps=1).params == 2
 
 
 def test_memory_does_not_grow_with_steps_times_parameters():
