@@ -138,12 +138,7 @@ class Fit:
         return "\n".join(lines + self.largest_coefficients())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # JAX's wrapped functions do not keep their identity through pickle, so a built-in model goes by name.
-        record = self._record()
-        description = storage.describe(self.model)
-        if description["name"] != "custom":
-            record["model"] = description
-        return _from_record, (record,)
+        return _from_record, (self._record(),)
 
     @cached_property
     def _inference(self) -> Inference:
@@ -178,8 +173,6 @@ def load(path: str | os.PathLike[str], *, model: Model | None = None) -> Fit:
 def _from_record(record: dict[str, Any]) -> Fit:
     values = dict(record)
     inference = values.pop("inference")
-    if isinstance(values["model"], dict):
-        values["model"] = storage.rebuild(values["model"])
     return Fit(**values, _infer=None if inference is None else partial(Inference, *inference))
 
 

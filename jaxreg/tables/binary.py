@@ -1,5 +1,6 @@
 """Read Parquet files, workbooks and NumPy files."""
 
+import re
 import zipfile
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from jaxreg.tables.trimming import require_width, trimmed
 
 HEAD_ROWS = 400  # these decide a sheet's layout
 MEMORY_PER_BYTE = 4  # of an archive's unpacked size: the cells, and the columns made of them
+CELL_BYTES = 64  # as the reader holds it, and as text and a number
+_FILLED_CELL = re.compile(rb'c r="([A-Z]{1,7})([0-9]{1,10})"[^<>/]*>')
 
 
 def read_parquet(path: Path, reading: Reading) -> Table:
@@ -39,7 +42,8 @@ def read_numpy(path: Path, reading: Reading) -> Table:
     if len(arrays) == 1:
         (only,) = arrays.values()
         arrays = {field: only[field] for field in only.dtype.names or ()} or {"": only}
-    names, columns = [], []
+    names: list[str] = []
+    columns: list[pl.Series] = []
     for name, array in arrays.items():
         if array.ndim not in (1, 2) or array.dtype.kind not in "biufUSM":
             raise InputError(
@@ -67,7 +71,8 @@ def read_workbook(path: Path, reading: Reading) -> Table:
             raise InputError(
                 f"{path} has no sheet {reading.sheet!r}. Name one of {listing(book.sheet_names)}."
             )
-    name, columns = "", []
+    name = ""
+    columns: list[pl.Series] = []
     for candidate in sheets:  # the first with numbers in a table, or else the first with anything
         text, numbers = (
             pl.DataFrame(book.load_sheet(candidate, header_row=None, skip_rows=0, dtypes=kind))
@@ -112,7 +117,21 @@ def _require_room(path: Path) -> None:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
-        require_memory(MEMORY_PER_BYTE * size, f"unpacking {path}")
+            require_memory(MEMORY_PER_BYTE * size, f"unpacking {path}")
+            for name in archive.namelist():
+                if "worksheets/" in name:
+                    _require_room_for_sheet(path, archive.read(name))
+
+
+def _require_room_for_sheet(path: Path, xml: bytes) -> None:
+    """The reader holds the whole rectangle up to the farthest cell, and ends the process if it cannot."""
+    rows, letters = 0, set()
+    for column, row in map(re.Match.groups, _FILLED_CELL.finditer(xml)):
+        rows = max(rows, int(row))
+        letters.add(column)
+    widths = [sum(26**i * (letter - 64) for i, letter in enumerate(reversed(name))) for name in letters]
+    job = f"a sheet of {path} with {rows:,} rows and {max(widths, default=0):,} columns"
+    require_memory(CELL_BYTES * rows * max(widths, default=0), job, "Delete the cells far from the table.")
 
 
 def _row(position: int) -> str:

@@ -27,7 +27,7 @@ from jaxreg.tables.options import Reading
 HEAD_LINES = (12, 400)  # the fewest and the most lines that decide the layout
 HEAD_CHARACTERS = 200_000
 LONGEST_LINE = 20_000_000
-MOST_CELLS_PER_BYTE = 8  # padding short lines to the header's width must not multiply a file's size further
+COUNTED_BYTES = 100_000_000  # up to this size, counting a file's lines costs nothing noticeable
 BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -50,6 +50,7 @@ def read_text(path: Path, reading: Reading) -> Table:
     rows = [row for _, row in records]
     layout = find_layout(rows, reading.header, str(path), lambda i: f"line {records[i][0]}")
     trimming.require_width(str(path), layout.width)
+    _require_room(path, layout.width)
     sample = [row for row in rows[layout.start :] if len(row) >= _needed(layout)]
     decimal = reading.decimal or _decimal_mark(sample, separator)
     first_line = records[layout.start][0] if layout.start < len(records) else len(head) + 1
@@ -92,9 +93,9 @@ def _lines(path: Path, encoding: str) -> Iterator[str]:
         raise InputError(f"{encoding!r} is not a text encoding. Give one such as cp1252 or utf-16.") from None
     except UnicodeError:
         text = path.read_bytes().decode(encoding, errors="replace")
-        line = text.count("\n", 0, max(0, text.find("\ufffd"))) + 1
+        number = text.count("\n", 0, max(0, text.find("\ufffd"))) + 1
         raise InputError(
-            f"{path}, line {line} is not {encoding} text. Save the file as UTF-8, or name its encoding: "
+            f"{path}, line {number} is not {encoding} text. Save the file as UTF-8, or name its encoding: "
             "--encoding cp1252 reads Western European files from Windows."
         ) from None
 
@@ -139,6 +140,14 @@ def _records(path: Path, lines: Iterator[str], separator: str, whole: bool, firs
             f"{path}, line {first + start} opens a quote that never closes, or has a cell of more than "
             f"{csv.field_size_limit():,} characters. Correct that cell."
         )
+
+
+def _require_room(path: Path, width: int) -> None:
+    """An empty line is read as a full row of gaps, so a small file can stand for a huge table."""
+    if path.stat().st_size < COUNTED_BYTES:
+        lines = max(map(path.read_bytes().count, (b"\n", b"\r")))
+        job = f"reading {lines:,} lines of {width:,} columns from {path}"
+        require_memory(16 * lines * width, job, "Delete its empty lines.")
 
 
 def _needed(layout: Layout) -> int:
@@ -198,7 +207,7 @@ def _has_short_lines(path: Path, frame: pl.DataFrame, needed: int, options: dict
     """Polars pads a short line with gaps, so a gap in the last column calls for a count of the separators."""
     if not frame.to_series(needed - 1).has_nulls():
         return False
-    whole_lines = options | {"separator": "\x1f", "quote_char": None}
+    whole_lines: dict[str, Any] = options | {"separator": "\x1f", "quote_char": None}
     lines = pl.scan_csv(path.absolute(), has_header=False, schema={"line": pl.String}, **whole_lines)
     line = pl.col("line")
     separators_in = line.str.replace_all('"[^"]*"', "").str.count_matches(options["separator"], literal=True)
@@ -211,7 +220,7 @@ def _regularized(
     path: Path, encoding: str, separator: str, layout: Layout, first_line: int, notes: list[str]
 ) -> bytes:
     """The rows of data as standard CSV of one width, line for line."""
-    width, needed, size = layout.width, _needed(layout), path.stat().st_size
+    width, needed = layout.width, _needed(layout)
     out = io.TextIOWrapper(io.BytesIO(), "utf-8", errors="replace", newline="")
     writer = csv.writer(out, lineterminator="\n")
     footnotes: list[tuple[int, list[str]]] = []
@@ -224,9 +233,7 @@ def _regularized(
         )
 
     lines = islice(_lines(path, encoding), first_line - 1, None)
-    for count, (line, row) in enumerate(_records(path, lines, separator, True, first_line), 1):
-        if count % 10_000 == 0 and count * width > MOST_CELLS_PER_BYTE * size:
-            require_memory(64 * width * size, f"padding the empty lines of {path}", "Delete them.")
+    for line, row in _records(path, lines, separator, True, first_line):
         if len(row) != width or footnotes:
             if not "".join(row).strip():
                 row = []

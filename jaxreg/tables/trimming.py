@@ -140,7 +140,7 @@ def _sums_up(columns: list[pl.Series], row: int) -> bool:
             above = values[:row][np.isfinite(values[:row])]
             if np.isfinite(values[row]) and len(above) > 1:
                 agreements.append(np.isclose(values[row], [above.sum(), above.mean()], ROUNDING).any())
-    return sum(agreements) > len(agreements) / 2
+    return agreements.count(np.True_) > len(agreements) / 2
 
 
 def _is_index(column: pl.Series) -> bool:

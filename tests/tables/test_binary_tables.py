@@ -1,7 +1,9 @@
 import datetime
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
+import psutil
 import pytest
 import xlsxwriter
 
@@ -35,6 +37,16 @@ def test_a_sheet_is_chosen_by_name_and_a_stray_cell_by_its_row(tmp_path, loaded)
         loaded(None, "t.xlsx")
     with pytest.raises(InputError, match="'first', 'second'"):
         loaded(None, "t.xlsx", reading={"sheet": "third"})
+
+
+def test_a_cell_in_the_far_corner_of_a_sheet_is_refused(tmp_path, loaded, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=10**10))
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["x", "y"])
+        sheet.write("XFD1048576", 1)
+    with pytest.raises(InputError, match="1,048,576 rows and 16,384 columns"):
+        loaded(None, "t.xlsx")
 
 
 def test_parquet_columns_are_used_by_their_type(tmp_path, loaded):

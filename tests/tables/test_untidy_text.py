@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from jaxreg import InputError
+from jaxreg.preparation.cells import read_numbers
+from jaxreg.tables.reading import read_table
 
 HEADER = ["size", "city", "count", "y"]
 SIZES, COUNTS = [1234.5, 2.25, -30.125, 4000.75, 5.5, 61.5], [1200, 3, 45, -2600, 7, 18]
@@ -158,6 +160,16 @@ def test_a_last_row_with_a_level_called_average_is_data(loaded):
 def test_subtotals_are_skipped_wherever_they_stand(loaded):
     data = loaded("shop,x,y\n" + "a,1,2\nb,3,3\nSubtotal,4,5\n" * 2)
     assert data.y.tolist() == [2, 3, 2, 3] and "Skipped 2 subtotals, from line 4." in data.notes
+
+
+def test_a_single_column_may_have_decimal_commas(tmp_path):
+    (tmp_path / "t.csv").write_text("dose\n1,5\n2,25\n")
+    assert read_numbers(read_table(tmp_path / "t.csv"), "dose").to_list() == [1.5, 2.25]
+
+
+def test_a_small_file_that_stands_for_a_huge_table_is_refused(loaded):
+    with pytest.raises(InputError, match="Delete its empty lines"):
+        loaded(("1," * 49_999 + "1\n") * 12 + "\n" * 10_000_000)
 
 
 def test_a_stray_inch_mark_is_text(loaded):
