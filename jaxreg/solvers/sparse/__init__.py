@@ -6,16 +6,17 @@ from functools import partial
 
 import numpy as np
 
-from jaxreg.rows.lanes import in_lanes
+from jaxreg.rows.lanes import LANES, in_lanes
 from jaxreg.solvers import existence, squares
 from jaxreg.solvers.columns import Columns, describe, measure
 from jaxreg.solvers.problem import Piece, Problem, stored
 from jaxreg.solvers.row_loss import probe
 from jaxreg.solvers.sparse.costs import GramCost, RowCost, Table
 from jaxreg.solvers.sparse.newton import Scales
-from jaxreg.solvers.sparse.path import Path, Tracks
+from jaxreg.solvers.sparse.path import Path, Tracks, together
 
 LOCKSTEP = 2e5  # entries of X, or of its Gram matrix, over all the tracks that advance together
+TOGETHER = 4  # tracks that share a pass over a large X
 GRAM_UP_TO = 1000  # columns; beyond this most of the Gram matrix would never be used
 
 
@@ -37,13 +38,22 @@ def solve(problem: Problem) -> Iterator[Piece]:
 def largest_lam(problem: Problem) -> float:
     """The smallest λ at which every penalized weight is zero, on the problem's first fold."""
     batches, _, _ = _batches(problem.part(0), by_gram=False)
-    return max(float(Path(tracks).top.max()) for tracks in batches)
+    paths = [Path(tracks) for tracks in batches]
+    together([path.find_top() for path in paths])
+    return max(float(path.top.max()) for path in paths)
 
 
 def _pieces(problem: Problem, by_gram: bool) -> list[Piece]:
     (F, L), k, d = problem.lams.shape, problem.k, problem.rows.width
     batches, columns, tests = _batches(problem, by_gram)
-    found = list(in_lanes(lambda tracks: Path(tracks).descend(), batches, problem.rows.placement, np.inf))
+
+    def one_lane(numbers: np.ndarray) -> list[tuple]:
+        paths = [Path(batches[i]) for i in numbers]
+        together([path.descend() for path in paths])
+        return [path.answers for path in paths]
+
+    shares = np.array_split(np.arange(len(batches)), min(len(batches), max(LANES, len(batches) // TOGETHER)))
+    found = [batch for lane in in_lanes(one_lane, shares, problem.rows.placement, np.inf) for batch in lane]
     paths, errors, settled = (
         [track for batch in side for track in batch] for side in zip(*found, strict=True)
     )
@@ -68,7 +78,7 @@ def _batches(problem: Problem, by_gram: bool) -> tuple[list[Tracks], list[Column
     if by_gram:
         grams = squares.grams(problem, np.concatenate([problem.train, problem.test]))
         columns = [squares.columns_of(problem, f, grams[f], 1) for f in range(F)]
-        cost, rows = partial(GramCost, grams), 0
+        cost, rows = partial(GramCost, grams, np.array([c.total for c in columns])), 0
     else:
         spreads = measure(problem.rows, problem.weights, problem.train)
         grams, columns = [], [describe(problem, f, spread, 1) for f, spread in enumerate(spreads)]
@@ -88,6 +98,8 @@ def _batches(problem: Problem, by_gram: bool) -> tuple[list[Tracks], list[Column
         return Tracks(problem, folds, target, scales, shape, cost, rows)
 
     count = int(np.clip(np.ceil(F * targets * k * d * max(rows, d) / LOCKSTEP), 1, F * targets))
+    if rows >= 2 * d:  # tall folds select much the same columns, so they can share a working set
+        count = min(count, max(LANES, F * targets // TOGETHER))
     return [tracks(numbers) for numbers in np.array_split(np.arange(F * targets), count)], columns, grams[F:]
 
 

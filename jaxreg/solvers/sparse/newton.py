@@ -12,7 +12,10 @@ from jaxreg.solvers.sparse.costs import GramCost, Point, RowCost
 from jaxreg.solvers.sparse.quadratic import Tableau
 
 PATIENCE = 12  # steps on one Hessian
+RATE = 0.5  # they go on while each is this much shorter than the last
 PROBES = 3  # random vectors that measure how the inverse Hessian magnifies rounding
+SMALL_STEP = 0.05  # relative; at a first attempt, shorter steps are taken without a look at the cost
+MEMORY = 4  # steps that are mixed to correct for a shared Hessian
 TIE = 8  # a slope within this many rounding errors of its threshold is level with it
 
 
@@ -41,7 +44,8 @@ class Rules(NamedTuple):
     dtype: Any  # of the Hessian
     convex: bool
     flatness: float  # curvature that is granted to a loss whose minimum may be flat
-    rate: float  # steps go on while they shrink by this factor
+    cheap: bool  # a new Hessian costs no more than a step
+    trusting: bool  # this is the cells' first attempt
     rng: np.random.Generator
 
 
@@ -54,6 +58,22 @@ class Outcome(NamedTuple):
     rounding: np.ndarray  # the relative error that rounding could hide; infinite if the step is no measure
     drift: np.ndarray  # how far the slope of a column of unit size may be from its value at the minimizer
     damping: np.ndarray  # for the next round
+    steps: int
+
+
+def _mixed(history: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """Anderson's acceleration: the blend of the latest goals whose steps come nearest to cancelling."""
+    goal, step = history[-1]
+    if len(history) == 1:
+        return goal
+    goals, steps = (np.stack(side, axis=2) for side in zip(*history[:-1], strict=True))
+    alike = (goals * goal[:, :, None] >= 0).all(axis=-1, keepdims=True)
+    changes = (step[:, :, None] - steps) * alike
+    gram = changes @ changes.mT
+    np.einsum("...ii->...i", gram)[:] += 1e-8 * np.vecdot(changes, changes) + 1e-300
+    shares = np.linalg.solve(gram, changes @ step[..., None])
+    blend = goal - (shares.mT @ (goal[:, :, None] - goals))[:, :, 0]
+    return np.where(blend * goal > 0, blend, goal)
 
 
 class Round:
@@ -66,12 +86,8 @@ class Round:
 
     def run(self, theta: np.ndarray, point: Point, damping: np.ndarray, aim: np.ndarray) -> Outcome:
         """From θ, where the cost was last evaluated. `damping` is (G, 1), and `aim` is each cell's error."""
-        rules, scales, middle = self.rules, self.scales, theta.shape[1] // 2
-        H, curvature, steepest = self.cost.hessian(middle, rules.dtype)
-        added = self.ridge[:, [middle]] + (damping + rules.flatness * scales.total)[..., None] * scales.rms**2
-        np.einsum("gii->gi", H)[:] += added[:, 0]
-        tableau = Tableau(H, theta[:, middle] != 0, rules.convex, rules.rng)
-        alone, start = theta.shape[1] == 1, theta
+        rules, scales, alone = self.rules, self.scales, theta.shape[1] == 1
+        tableau, made_at, value, history = self._tableau(theta, damping), theta, point.value, []
         last, blocked, stiffer = np.inf, np.zeros(aim.shape, bool), np.zeros(aim.shape)
         for count in range(PATIENCE + 1):
             gradient = point.gradient + self.ridge * theta
@@ -81,16 +97,22 @@ class Round:
             step = best.theta - theta
             error = self._relative(self._sizes(step), theta)
             fall = -np.sum(gradient * step + self.lasso * (np.abs(best.theta) - np.abs(theta)), axis=-1)
-            moving = ~(error <= aim) | ((theta != 0) & (best.theta == 0)).any(axis=-1)
-            hopeful = moving & ~blocked & best.found & (error < (rules.rate if count > 1 else 1) * last)
+            moving = ~blocked & (~(error <= aim) | ((theta != 0) & (best.theta == 0)).any(axis=-1))
+            hopeful = moving & best.found & (error < (RATE if count > 1 else 1) * last)
             if count == PATIENCE or not (hopeful if count else moving).any():
                 break
-            theta, point, length = self._search(theta, point, step, fall, moving & ~blocked)
-            cut = moving & ~blocked & (length < 0.2)
-            stiffer = np.where(
-                cut, fall / np.sum((step * scales.rms) ** 2, -1) / np.maximum(length, 1e-30), stiffer
-            )
-            last, blocked = error, blocked | cut
+            if history or (rules.trusting and (error[moving] < SMALL_STEP).all()):
+                history = [*history[1 - MEMORY :], (best.theta, step / tableau.scale)]
+                theta = np.where((moving & (error < 2 * last))[..., None], _mixed(history), theta)
+                point = self.cost.at(theta, valued=False)
+            else:
+                theta, point, length = self._search(theta, point, step, fall, moving)
+                cut, value = moving & (length < 0.2), point.value
+                bend = fall / np.sum((step * scales.rms) ** 2, axis=-1) / np.maximum(length, 1e-30)
+                stiffer, blocked = np.where(cut, bend, stiffer), blocked | cut
+                if alone and rules.cheap:
+                    tableau, made_at = self._tableau(theta, damping), theta
+            last = error
 
         # A zero that is level with its threshold is a tie, unless a ridge term or a blurred threshold says not.
         doubtful = (
@@ -101,24 +123,32 @@ class Round:
         )
         in_z = rules.eps * (np.linalg.norm(theta * scales.rms, axis=-1) + 1e-3 * scales.unit)
         through_z = [
-            in_z * np.sqrt(steepest * (variance * scales.rms**2 * part).sum(-1))
+            in_z * np.sqrt(self.steepest * (variance * scales.rms**2 * part).sum(-1))
             for part in (1, scales.sd > 0)
         ]
         rounding = self._relative((hidden[0] + through_z[0], hidden[1] + through_z[1]), theta)
         # The step measures the error only if the cell's own Hessian is a fair share of the one in use.
-        lost = 0.0 if alone and theta is start else self.cost.lost()
+        lost = 0.0 if alone and theta is made_at else self.cost.lost()
         lost = lost + tableau.shift[:, None, None] / tableau.scale**2
         sound = best.found & (np.sum(lost * variance, axis=-1) < 0.3)
         sound &= np.abs(tableau.shift[:, None]) < np.sqrt(tableau.eps)
         needless = (error <= aim) | (damping * np.sum(variance * scales.rms**2, axis=-1) < 1)
         return Outcome(
             theta,
-            point.value,
+            value,
             error,
             np.where(sound & (damping == 0), rounding, np.inf),
-            2 * np.sqrt(curvature * np.abs(fall)) + TIE * rules.eps * point.noise,
+            2 * np.sqrt(self.curvature * np.abs(fall)) + TIE * rules.eps * point.noise,
             np.where(blocked, np.nan_to_num(np.maximum(stiffer, 0), posinf=0), damping / 10 * ~needless),
+            count,
         )
+
+    def _tableau(self, theta: np.ndarray, damping: np.ndarray) -> Tableau:
+        rules, scales, middle = self.rules, self.scales, theta.shape[1] // 2
+        H, self.curvature, self.steepest = self.cost.hessian(middle, rules.dtype)
+        stiffness = (damping + rules.flatness * scales.total) * scales.rms[:, 0] ** 2
+        np.einsum("gii->gi", H)[:] += self.ridge[:, middle] + stiffness
+        return Tableau(H, theta[:, middle] != 0, rules.convex, rules.rng)
 
     def _search(
         self, theta: np.ndarray, point: Point, step: np.ndarray, fall: np.ndarray, moving: np.ndarray
@@ -132,7 +162,7 @@ class Round:
         noise = self.rules.eps ** (3 / 4) * (point.magnitude + before)
         while True:
             trial = np.where(length[..., None] > 0, theta + length[..., None] * step, theta)
-            new = self.cost.at(trial, self.scales.total)
+            new = self.cost.at(trial)
             rise = new.value - point.value + penalty(trial) - before
             bad = (length > 0) & ~((rise <= noise - 1e-4 * length * fall) & np.isfinite(new.noise))
             if not bad.any():

@@ -1,15 +1,16 @@
 """Follow some tracks down λ, a window of cells at a time, on a working set of variables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from jaxreg.limits import require_memory
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.row_loss import Shape
-from jaxreg.solvers.sparse.costs import GramCost, RowCost
+from jaxreg.solvers.sparse.costs import TILE_CELLS, GramCost, RowCost
 from jaxreg.solvers.sparse.newton import Round, Rules, Scales
 
 MARGIN = 6  # a cell is done at tol / MARGIN, which allows for a shared Hessian
@@ -19,7 +20,23 @@ STONES = 48  # the most λ that are put in to bridge gaps in the grid
 LIKELY = 0.9  # a zero joins the working set if its slope is predicted to reach this share of its threshold
 FEW = 40  # variables; up to here a working set saves nothing
 CHEAP = 4e6  # operations that cost about as much as the bookkeeping of a round
+WORKSPACE = 2**23  # values of z in one round
 SINGLE_FROM = 1e7  # operations in a Hessian; from here float32 is tried first
+
+
+# Asks for the gradient over all variables, by yielding the cost whose last evaluation it wants it at.
+Walk = Generator[GramCost | RowCost, np.ndarray, None]
+
+
+def together(walks: list[Walk]) -> None:
+    """Run the walks to their ends, serving their requests a batch at a time."""
+    asking = {walk: cost for walk in walks if (cost := next(walk, None))}
+    while costs := list(asking.values()):
+        for walk, gradient in zip(list(asking), costs[0].whole_gradients(costs), strict=True):
+            try:
+                asking[walk] = walk.send(gradient)
+            except StopIteration:
+                del asking[walk]
 
 
 @dataclass
@@ -44,11 +61,15 @@ class Path:
 
     def __init__(self, tracks: Tracks) -> None:
         self.tracks, self.problem, self.scales = tracks, tracks.problem, tracks.scales
-        self.rng, self.caution, self.single = np.random.default_rng(0), 0, True
+        self.rng, self.caution, self.reach, self.single = np.random.default_rng(0), 0, 1.0, True
+
+    def find_top(self) -> Walk:
+        """Solve cell 0. Its slopes give `top`, each track's smallest λ with that answer."""
+        tracks = self.tracks
         self._allocate(np.zeros((len(tracks.folds), 1)), np.ones(1, bool))
         start = tracks.shape.start - tracks.shape.shift_free * tracks.shape.start[-1]
         self.theta[:, 0, :: self.problem.rows.width] = start[: self._k]
-        self._finish(null=True)
+        yield from self._finish(null=True)
         pull = np.abs(self.gradient[:, 0]) / self.scales.lasso
         self.top = np.where(self.scales.live & (self.scales.lasso > 0), pull, 0).max(axis=1)
 
@@ -56,8 +77,9 @@ class Path:
     def _k(self) -> int:
         return self.scales.lasso.shape[1] // self.problem.rows.width
 
-    def descend(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """θ, its error, and whether it is settled, at the problem's λ."""
+    def descend(self) -> Walk:
+        """Leaves `answers`: θ, its error, and whether it is settled, at the problem's λ."""
+        yield from self.find_top()
         null = self.theta[:, 0], self.gradient[:, 0], self.value[:, 0], self.known[:, 0]
         given = self.problem.lams[self.tracks.folds]
         factor = given[:, :1] / given[0, 0]
@@ -68,9 +90,9 @@ class Path:
         self.open[:, 0] = False
         if self.problem.model.name != "custom":  # without that fit, no λ has a minimizer
             self.open &= self.known[:, :1] | (self.problem.model.name in ("linear", "huber"))
-        self._finish(null=False)
+        yield from self._finish(null=False)
         kept = slice(1, None) if wanted.all() else self.wanted
-        return self.theta[:, kept], self.error[:, kept], self.settled[:, kept]
+        self.answers = self.theta[:, kept], self.error[:, kept], self.settled[:, kept]
 
     def _allocate(self, lams: np.ndarray, wanted: np.ndarray) -> None:
         self.lams, self.wanted = lams, wanted
@@ -80,12 +102,12 @@ class Path:
         self.known, self.settled = np.zeros((2, *lams.shape), bool)
         self.open = ~self.known
 
-    def _finish(self, null: bool) -> None:
+    def _finish(self, null: bool) -> Walk:
         failures = np.zeros(len(self.lams), int)
         while len(track := np.flatnonzero(self.open.any(axis=1))):
             cells = self._window(track)
             before, first = np.count_nonzero(self.open & self.wanted), (track, cells[:, 0, 0])
-            self._round(track.repeat(cells.shape[1]), cells.reshape(-1, cells.shape[2]), null)
+            yield from self._round(track.repeat(cells.shape[1]), cells.reshape(-1, cells.shape[2]), null)
             self.rounds[first] += 1
             stalled = self.open[first] & (self.rounds[first] > 1)
             self.caution = min(self.caution + 1, 5) if stalled.any() else max(self.caution - 1, 0)
@@ -102,7 +124,7 @@ class Path:
         """(tracks, groups, cells): the next open cells. The last is repeated where a track has too few."""
         order = np.argsort(~self.open[track], axis=1, kind="stable")
         count = self.open[track].sum(axis=1, keepdims=True)
-        order = np.take_along_axis(order, np.minimum(np.arange(min(count.max(), 32)), count - 1), axis=1)
+        order = np.take_along_axis(order, np.minimum(np.arange(min(count.max(), 50)), count - 1), axis=1)
         lams = np.minimum(self.lams[track[:, None], order], self.top[track, None] if self.lams[0, -1] else 0)
         span = np.nan_to_num(np.log(lams[:, :1] / lams)).max(axis=0)
         p, rows = (
@@ -111,12 +133,18 @@ class Path:
         )
         hessian = len(track) * p * p * (rows + 10 * p)
         exact = not rows and not self.scales.ridge.any()
-        shared = int(np.sum(span <= (2.0 if exact else 0.3 if self.tracks.wide else 0.7)))
-        shared = min(shared, 32 if not rows else max(1, min(8, 2**23 // (rows * self._k))))
+        crowded = self.tracks.wide and 8 * p > rows
+        shared = int(
+            np.sum(
+                span <= (2.0 if exact else 0.3 if crowded else 0.7 * (1 if self.tracks.wide else self.reach))
+            )
+        )
+        shared = min(shared, max(1, WORKSPACE // (len(track) * max(1, rows) * self._k)))
+        shared -= shared % TILE_CELLS * (shared > TILE_CELLS and rows > 2000)
         if not exact and hessian * len(span) < CHEAP:
             shared = 1
         shared = max(1, shared >> self.caution) if self.tracks.shape.convex else 1
-        groups = int(min(CHEAP // hessian, np.sum(span <= 2.5) // shared)) >> self.caution
+        groups = int(min(CHEAP // hessian, np.sum(span <= 4.7) // shared)) >> self.caution
         groups = max(1, groups * self.tracks.shape.convex)
         return order[:, : groups * shared].reshape(len(track), groups, shared)
 
@@ -125,32 +153,37 @@ class Path:
         latest = np.maximum.accumulate(self.known * np.arange(self.known.shape[1]), axis=1)
         near = np.where(np.isfinite(self.value[track, cells]), cells, latest[track, cells])
         far = latest[track, np.maximum(near - 1, 0)]
-        t = np.minimum(self.lams, self.lams[:, :1])
-        if self.problem.model.name in ("logistic", "softmax"):  # their weights grow like log(1/λ)
-            t = np.log(t)
+        lams = np.minimum(self.lams, self.lams[:, :1])
 
-        def line(values: np.ndarray, t: np.ndarray) -> np.ndarray:
-            reach = (t[track, cells] - t[track, near]) / (t[track, near] - t[track, far])
-            reach = np.where((reach > 0) & (reach < 100) & self.tracks.shape.convex, reach, 0)
+        def line(values: np.ndarray, t: np.ndarray, at: np.ndarray, near: np.ndarray, far: np.ndarray) -> Any:
+            reach = (t[track, at] - t[track, near]) / (t[track, near] - t[track, far])
+            reach = np.where((abs(reach) < 100) & self.tracks.shape.convex, reach, 0)
             return values[track, near] + reach[..., None] * (values[track, near] - values[track, far])
 
-        theta = line(self.theta, t)
+        def miss(t: np.ndarray) -> float:
+            back = latest[track, np.maximum(near[:, :1] - 4, 0)]
+            off = line(self.theta, t, back, near[:, :1], far[:, :1]) - self.theta[track, back]
+            return float(np.sum((off * self.scales.rms[track]) ** 2))
+
+        # The weights are linear in λ near an unpenalized fit, and in log λ near separation.
+        t = lams if self.problem.model.name == "linear" else min(lams, np.sqrt(lams), np.log(lams), key=miss)
+        theta = line(self.theta, t, cells, near, far)
         theta *= (theta * self.theta[track, near] > 0) | (self.scales.lasso[track] == 0) & (
             self.theta[track, near] != 0
         )
-        return theta, line(self.gradient, np.minimum(self.lams, self.lams[:, :1])), (track, near)
+        return theta, line(self.gradient, lams, cells, near, far), (track, near)
 
     def _working_set(self, theta: np.ndarray, urge: np.ndarray, free: np.ndarray) -> np.ndarray:
         """The variables in use and the likeliest to join them. Those that the groups' Hessians share lead."""
         used = (theta != 0).any(axis=(0, 1)) | free
         urge = np.where(used, np.inf, np.nan_to_num(urge))
-        count = min(np.sum(urge > LIKELY), 3 * used.sum() // 2 + FEW)
-        if len(urge) <= FEW + 1.2 * count:
-            count = np.sum(urge >= 0)
+        spare = self.tracks.wide * min(len(urge) // 50, self.tracks.rows // 5)  # cheaper than a second pass
+        count = np.clip(np.sum(urge > LIKELY), used.sum() + spare, 3 * used.sum() // 2 + FEW + spare)
+        count = len(urge) if len(urge) <= FEW + 1.2 * count else count
         chosen = np.argpartition(-urge, count - 1)[:count]
         return chosen[np.argsort(-(theta[:, theta.shape[1] // 2, chosen] != 0).sum(axis=0), kind="stable")]
 
-    def _round(self, track: np.ndarray, cells: np.ndarray, null: bool) -> None:
+    def _round(self, track: np.ndarray, cells: np.ndarray, null: bool) -> Walk:
         problem, tracks, d = self.problem, self.tracks, self.problem.rows.width
         here = track[:, None], cells
         theta, gradient, near = self._predict(*here)
@@ -169,16 +202,17 @@ class Path:
         scales = self.scales.of(track, variables)
         cost = tracks.cost(tracks.folds[track], tracks.targets[track], variables)
         theta = theta[..., variables]
-        point = cost.at(theta, scales.total)
+        point = cost.at(theta)
         if (wild := ~(point.value <= self.value[near] + 1e-3 * np.abs(self.value[near]))).any():
             theta = np.where(wild[..., None], self.theta[near][..., variables], theta)
-            point = cost.at(theta, scales.total)
+            point = cost.at(theta)
 
         place, work = problem.rows.placement, len(track) * p * p * (tracks.rows + p)
         single = self.single and tracks.rows and work > SINGLE_FROM
         flatness = np.sqrt(np.finfo(float).eps) * (problem.model.name == "huber")
         dtype = np.float32 if single else np.float64
-        rules = Rules(place.eps, dtype, tracks.shape.convex, flatness, 0.5 if work > CHEAP else 0.2, self.rng)
+        trusting = tracks.shape.convex and not (flatness or self.rounds[here].any())
+        rules = Rules(place.eps, dtype, tracks.shape.convex, flatness, work < CHEAP, trusting, self.rng)
         aim = np.where(self.wanted[cells], problem.tol / MARGIN, max(ROUGH / 10, problem.tol / MARGIN))
         aim = (
             np.where(self.rounds[here] > 1, aim / 1000, aim)
@@ -188,7 +222,9 @@ class Path:
         damping = self.damping[here].max(axis=1, keepdims=True)
         found = Round(cost, scales, variables // d, lams, rules).run(theta, point, damping, aim)
 
-        gradient = cost.whole_gradient()
+        self.reach = np.clip(self.reach * (1.5 if found.steps < 4 else 1 if found.steps < 6 else 0.7), 1, 4)
+
+        gradient = yield cost
         outside = (np.abs(gradient) + found.drift[..., None] * self.scales.rms[here[0]] > bound) & live
         outside[..., variables] = False
         complete = null | ~outside.any(axis=-1)

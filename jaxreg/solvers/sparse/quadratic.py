@@ -115,32 +115,29 @@ class Tableau:
 
     def _exchange(self, active: np.ndarray, given: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """Given HΔ on the active variables and Δ on the others, return Δ on the first and HΔ on the second."""
-
-        def times(u: np.ndarray) -> np.ndarray:
-            return (u.reshape(len(u), -1, u.shape[-1]) @ self.T).reshape(u.shape)
-
         differs = (active != self.base) & wanted[..., None]
-        flip = np.where(self.base, -1.0, 1.0)[:, None]
+        flip, counts = np.where(self.base, -1.0, 1.0)[:, None], differs.sum(axis=-1)
         u = (given * ~differs[:, :, None]).astype(self.T.dtype)
-        out = times(u)
-        counts = differs.sum(axis=-1)
-        groups, cells = np.nonzero(counts)
-        if len(groups) == 0:
-            return out * flip
-        right = given * flip - out
+        out = (u.reshape(len(u), -1, u.shape[-1]) @ self.T).reshape(u.shape)
+        (groups, cells), missing, out = np.nonzero(counts), given * flip - out, out * flip
         if counts.max() >= LOOPED_FROM:
             for g, a in zip(groups, cells, strict=True):
                 D = np.flatnonzero(differs[g, a])
-                u[g, a, :, D] = _solve(self.T[g].take(D, 0).take(D, 1), right[g, a, :, D])
-        else:
+                rows = self.T[g].take(D, 0)
+                found = _solve(rows.take(D, 1), missing[g, a, :, D])
+                out[g, a] += found.T.astype(rows.dtype) @ rows * flip[g, 0]
+                out[g, a, :, D] = found
+        elif len(groups):
             D = np.argsort(~differs[groups, cells], kind="stable")[:, : counts.max()]
             g, a = groups[:, None], cells[:, None]
             real = differs[g, a, D][..., None]
             system = np.where(
-                real & real.mT, self.T[g[..., None], D[..., None], D[:, None]], np.eye(D.shape[1])
+                real & real.mT, self.T[g[..., None], D[..., None], D[:, None]], np.eye(len(D.T))
             )
-            u[g, a, :, D] += _solve(system, right[g, a, :, D] * real)
-        return np.where(differs[:, :, None], u, times(u) * flip)
+            found = _solve(system, missing[g, a, :, D] * real)
+            out[groups, cells] += found.mT @ self.T[g, D] * flip[groups, 0]
+            out[g, a, :, D] = np.where(real, found, out[g, a, :, D])
+        return out
 
 
 def _inverse_root(H: np.ndarray, base: np.ndarray, shift: float) -> tuple[np.ndarray, np.ndarray]:
