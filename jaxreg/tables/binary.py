@@ -94,6 +94,10 @@ def read_workbook(path: Path, reading: Reading) -> Table:
     # The numbers' own cells always have a point, so only numbers typed as text can be in doubt.
     typed_commas = decimal_mark(cell for row in rows[layout.start :] for cell in row if "," in cell) == ","
     decimal = None if typed_commas else "."
+    if (typed_commas or reading.decimal == ",") and len(body[0]):  # a true 1.234 must not become a thousand
+        below = book.load_sheet(name, header_row=None, skip_rows=layout.start, schema_sample_rows=None)
+        pairs = zip(pl.DataFrame(below), body, strict=True)
+        body = [typed if typed.dtype.is_numeric() else text for typed, text in pairs]
     return trimmed(str(path), body, layout.names, lambda row: _row(layout.start + row), decimal, notes)
 
 

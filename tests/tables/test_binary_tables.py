@@ -39,6 +39,14 @@ def test_a_sheet_is_chosen_by_name_and_a_stray_cell_by_its_row(tmp_path, loaded)
         loaded(None, "t.xlsx", reading={"sheet": "third"})
 
 
+@pytest.mark.parametrize("decimal", [None, ","])
+def test_decimal_commas_typed_as_text_leave_a_sheets_true_numbers_alone(decimal, tmp_path, loaded):
+    rows = [["typed", "y"], ["1,5", 1.234], ["2.000,5", 2.345], ["3,25", 4.125]]
+    workbook(tmp_path / "t.xlsx", {"data": rows})
+    data = loaded(None, "t.xlsx", reading={"decimal": decimal})
+    assert data.X[:, 0].tolist() == [1.5, 2000.5, 3.25] and data.y.tolist() == [1.234, 2.345, 4.125]
+
+
 def test_a_cell_in_the_far_corner_of_a_sheet_is_refused(tmp_path, loaded, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=10**10))
     with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
