@@ -30,6 +30,7 @@ _HOMES = {
     "Run": "results.run",
     "learning_curve": "jobs.learning_curve",
     "tune": "jobs.tune",
+    "Tuning": "results.tuning",
     "argmin": "solvers.implicit",
     "check_gradient": "checking",
     "GradientReport": "checking",

@@ -50,7 +50,7 @@ def read_folds(cv: Any, data: Data, groups: Any = None, seed: int = 0) -> Folds:
         folds = _from_numbers(_deal(read_count(cv, "cv", 2), data, groups, read_count(seed, "seed", 0)), used)
     elif splitter:
         try:
-            pairs = list(cv.split(data.X, data.y, groups))
+            pairs = list(cv.split(data.X if isinstance(data.X, np.ndarray) else used, data.y, groups))
         except (ValueError, TypeError) as error:
             raise InputError(f"the splitter could not split these rows: {error}") from None
         folds = _from_pairs(pairs, used)

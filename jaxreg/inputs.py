@@ -6,11 +6,11 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from jaxreg.errors import InputError
 from jaxreg.limits import require_memory
 from jaxreg.model import Model
+from jaxreg.rows.placement import is_on_accelerator
 
 LARGEST = 1e100  # sums of squares of larger values come close to overflow
 
@@ -19,10 +19,10 @@ LARGEST = 1e100  # sums of squares of larger values come close to overflow
 class Data:
     """Checked rows. The arrays may be the caller's own, so nothing writes to them.
 
-    X is (m, n), in float64 or float32. y is float64, and holds class numbers when there are `classes`.
+    X is (m, n), in float64 or float32 unless it was read in place. y is float64, and holds class numbers when there are `classes`.
     """
 
-    X: np.ndarray
+    X: Any
     y: np.ndarray
     weights: np.ndarray
     feature_names: tuple[str, ...] | None = None
@@ -34,18 +34,30 @@ class Data:
         return repr(self.feature_names[j]) if self.feature_names else f"column {j}"
 
 
-def read_data(model: Model | None, X: Any, y: Any, weights: Any = None, *, like: Data | None = None) -> Data:
+def read_data(
+    model: Model | None,
+    X: Any,
+    y: Any,
+    weights: Any = None,
+    *,
+    like: Data | None = None,
+    in_place: bool = False,
+) -> Data:
     """Check a job's rows. Validation rows are read `like` the training rows: same columns, same classes.
 
-    `model` is None for a plain function, whose targets may be any numbers.
+    `model` is None for a plain function, whose targets may be any numbers. For `in_place`, see `read_features`.
     """
-    if like is None:
-        matrix, names = read_features(X), column_names(X)
-    else:
-        matrix, names = read_features(X, like.feature_names, like.X.shape[1]), like.feature_names
+    names, n = (column_names(X), None) if like is None else (like.feature_names, like.X.shape[1])
+    return with_targets(model, read_features(X, names, n, in_place=in_place), names, y, weights, like)
+
+
+def with_targets(
+    model: Model | None, matrix: Any, names: tuple[str, ...] | None, y: Any, weights: Any, like: Data | None
+) -> Data:
+    """`read_data` for a matrix that has been checked."""
     if len(matrix) == 0:
         raise InputError("X has no rows. Give at least one row of data.")
-    targets = _one_per_row(y, "y", len(matrix))
+    targets = one_per_row(y, "y", len(matrix))
     row_weights = _read_weights(weights, len(matrix))
     kind = "custom" if model is None else model.name
     if kind not in ("linear", "custom") and targets.shape[1:] == (1,):
@@ -72,8 +84,13 @@ def read_data(model: Model | None, X: Any, y: Any, weights: Any = None, *, like:
     return Data(matrix, targets, row_weights, names, classes, column_names(y) if targets.ndim == 2 else None)
 
 
-def read_features(X: Any, names: tuple[str, ...] | None = None, n: int | None = None) -> np.ndarray:
-    """X as a matrix. Given a fit's `names` and width `n`, a frame's columns are found by name."""
+def read_features(
+    X: Any, names: tuple[str, ...] | None = None, n: int | None = None, *, in_place: bool = False
+) -> Any:
+    """X as a matrix. Given a fit's `names` and width `n`, a frame's columns are found by name.
+
+    `in_place`, an array on an accelerator stays there, and a memory-mapped one of integers is not converted.
+    """
     given = column_names(X)
     if names is not None and given is not None and given != names:
         missing = sorted(set(names) - set(given), key=names.index)
@@ -83,10 +100,11 @@ def read_features(X: Any, names: tuple[str, ...] | None = None, n: int | None = 
                 f"Its columns are {listing(given)}; add the missing one."
             )
         X, given = X[list(names)], names
-    if scipy.sparse.issparse(X):
+    if hasattr(X, "toarray"):  # a SciPy sparse matrix
         require_memory(8 * X.shape[0] * X.shape[1], f"making the sparse {X.shape} matrix X dense")
         X = X.toarray()
-    matrix = _as_array(X, "X")
+    kept = in_place and (is_on_accelerator(X) or isinstance(X, np.memmap)) and X.dtype.kind in "fiub"
+    matrix = X if kept and is_on_accelerator(X) else _as_array(X, "X")
     if matrix.ndim != 2:
         raise InputError(
             f"X has shape {matrix.shape}, but must be rows × features. "
@@ -98,6 +116,8 @@ def read_features(X: Any, names: tuple[str, ...] | None = None, n: int | None = 
         )
     if matrix.shape[1] == 0:
         raise InputError("X has no columns. Give at least one feature.")
+    if kept and (matrix.dtype.kind != "f" or _is_moderate(matrix)):
+        return matrix
     return read_numbers(matrix, "X", given)
 
 
@@ -115,10 +135,8 @@ def read_numbers(values: Any, what: str, names: tuple[str, ...] | None = None) -
                 f"{what} holds {array.item(index)!r}{_place(index, names)}, which is not a number. "
                 "Encode categories as columns of 0 and 1, and fill or drop gaps."
             ) from None
-    flat = array.ravel(order="K")
-    with np.errstate(over="ignore", invalid="ignore"):
-        if float(np.dot(flat, flat)) < LARGEST**2:  # the quickest scan that any bad entry would spoil
-            return array
+    if _is_moderate(array):
+        return array
     bad = ~(np.abs(array) <= min(LARGEST, float(np.finfo(array.dtype).max)))
     if bad.any():
         index = tuple(int(i) for i in np.unravel_index(np.argmax(bad), array.shape))
@@ -164,6 +182,15 @@ def listing(values: Any, most: int = 8) -> str:
     return ", ".join(map(repr, items[:most])) + rest
 
 
+def _is_moderate(array: Any) -> bool:
+    """The quickest scan that any bad entry would spoil. It makes no large copy."""
+    if not isinstance(array, np.ndarray):
+        return float(abs(array).max(initial=0)) < LARGEST
+    parts = [array] if array.flags.forc else np.array_split(array, 1 + array.size // 2**20)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return all(float(np.dot(flat := part.ravel(order="K"), flat)) < LARGEST**2 for part in parts)
+
+
 def _as_array(values: Any, what: str) -> np.ndarray:
     if values is None:
         raise InputError(f"{what} is None. Give an array, a list or a data frame.")
@@ -177,7 +204,7 @@ def _as_array(values: Any, what: str) -> np.ndarray:
         ) from None
 
 
-def _one_per_row(values: Any, what: str, m: int) -> np.ndarray:
+def one_per_row(values: Any, what: str, m: int) -> np.ndarray:
     array = _as_array(values, what)
     if array.shape[:1] != (m,):
         raise InputError(f"X has {m} rows but {what} has shape {array.shape}. Give one entry per row.")
@@ -187,7 +214,7 @@ def _one_per_row(values: Any, what: str, m: int) -> np.ndarray:
 def _read_weights(weights: Any, m: int) -> np.ndarray:
     if weights is None:
         return np.ones(m)
-    values = read_nonnegative(_one_per_row(weights, "weights", m), "weights")
+    values = read_nonnegative(one_per_row(weights, "weights", m), "weights")
     if not values.any():
         raise InputError("all weights are zero, which leaves no rows. Give some rows a positive weight.")
     return values

@@ -42,13 +42,14 @@ class Score:
         return self.model.name == "linear" and self.additive and self.name != "mae"
 
     def terms(self, z: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """z may be on an accelerator, and then so are the terms."""
         if self.name == "loss" and not self.of_squares:
             return self._each(self.model.loss, z, y)[..., None]
         if self.name == "accuracy":
             chosen = z >= 0 if self.model.name == "logistic" else z.argmax(axis=2)[..., None]
-            return (chosen == y[:, None, None]).astype(float)
+            return (chosen == y[:, None, None]).astype(z.dtype)
         errors = self._predictions(z).reshape(*z.shape[:2], -1) - self._as_predictions(y)[:, None]
-        terms = np.abs(errors, out=errors) if self.name == "mae" else np.square(errors, out=errors)
+        terms = abs(errors) if self.name == "mae" else errors**2
         return terms if self.model.name == "linear" else terms.sum(axis=2, keepdims=True)
 
     def finish(self, means: np.ndarray, variance: Callable[[], np.ndarray]) -> np.ndarray:

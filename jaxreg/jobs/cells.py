@@ -140,7 +140,8 @@ def _batches(task: Task, count: int) -> Iterator[np.ndarray]:
     k, linear = task.outputs[0] if task.outputs else 1, task.model.name == "linear"
     d = min(m, n) + 1
     each = 8 * (3 * d * (d + k) + m + 4 * n if linear else 3 * min(k * d, 2048) ** 2 + 8 * m * k + 4 * n)
-    most = int(np.clip((BATCH_BYTES + task.data.X.size * 4) // each, 1, 32 if linear else LOCKSTEP))
+    room = min(BATCH_BYTES + task.data.X.size * 4, task.placement.free_bytes / 4)
+    most = int(np.clip(room // each, 1, 32 if linear else LOCKSTEP))
     yield from np.array_split(np.arange(count), -(-count // most))
 
 

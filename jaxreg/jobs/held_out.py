@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,29 +24,29 @@ class Predictor:
     shift: np.ndarray  # (k,)
 
     def chunks(self, size: int) -> Iterator[Callable[[Any], np.ndarray]]:
-        """For a few cells at a time, the function from a block of rows to its z, (rows, cells, k)."""
+        """For a few cells at a time, the function from a block of rows to its z − shift, (rows, cells, k)."""
         for start in range(0, self.count, max(1, size)):
             theta = self.theta(np.arange(start, min(self.count, start + max(1, size))))
             lifted = self.rows.lift(theta.reshape(-1, theta.shape[-1]).T)
-            yield (
-                lambda X, lifted=lifted: (
-                    np.asarray(X @ lifted).reshape(len(X), -1, len(self.shift)) + self.shift
-                )
-            )
+            yield (lambda X, lifted=lifted: (X @ lifted).reshape(len(X), -1, len(self.shift)))
 
     def at(self, index: np.ndarray, size: int) -> Iterator[np.ndarray]:
         for predict in self.chunks(size):
-            yield self.rows.map(lambda X, _, predict=predict: predict(X), index)
+            yield self.rows.map(lambda X, _, predict=predict: predict(X), index) + self.shift
 
 
 def mean_terms(score: Score, predictor: Predictor, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """(cells, targets): the weighted mean of an additive score's terms."""
+    rows, shift = predictor.rows, predictor.shift
+
+    def one_block(predict: Callable, X: Any, index: np.ndarray) -> tuple:
+        targets = y[index] - shift.reshape(y.shape[1:]) if shift.any() else y[index]
+        terms = score.terms(predict(X), targets)
+        return ((rows.lift(weights[index]) @ terms.reshape(len(X), -1)).reshape(terms.shape[1:]),)
+
+    used = np.flatnonzero(weights)
     sums = [
-        predictor.rows.sum(
-            lambda X, i, predict=predict: (np.tensordot(weights[i], score.terms(predict(X), y[i]), 1),),
-            np.flatnonzero(weights),
-        )[0]
-        for predict in predictor.chunks(CELLS // len(predictor.shift))
+        rows.sum(partial(one_block, predict), used)[0] for predict in predictor.chunks(CELLS // len(shift))
     ]
     return np.concatenate(sums) / weights.sum()
 

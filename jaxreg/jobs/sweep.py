@@ -6,9 +6,10 @@ import numpy as np
 
 from jaxreg.errors import InputError, warn
 from jaxreg.folds import read_folds
-from jaxreg.inputs import read_data, read_nonnegative
+from jaxreg.inputs import read_nonnegative
 from jaxreg.jobs import grid, study
 from jaxreg.jobs.path import make_path
+from jaxreg.jobs.sharing import read_rows, read_shared_folds
 from jaxreg.jobs.task import Task, open_task
 from jaxreg.model import Model
 from jaxreg.results.sweep import Sweep
@@ -58,7 +59,7 @@ def sweep(
         distinct, order = study.descending(grid.automatic(task) if given is None else given)
         found = study.run(task, distinct, plan)
         if given is None:
-            found = _grow(task, plan, found)
+            found = grow(task, plan, found)
             order = np.arange(len(found.points))
         refitted = found.cells.error.shape[1] - 1
         found.cells.report(lambda column: f" in fold {column}" if column < refitted else "")
@@ -80,17 +81,18 @@ def _read_plan(
     if validation is not None:
         if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
             raise InputError("validation must be (X, y) or (X, y, weights).")
+        X, y, weights = (*validation, None)[:3]
         try:
-            held = read_data(task.model, *validation, like=task.data)
+            held = read_rows(task.model, X, y, weights, task.placement, like=task.data)
         except InputError as error:
             raise InputError(f"in the validation rows, {error}") from None
         return study.Plan("validation", read_folds(None, task.data, groups), scorer, validation=held)
     kind = cv if isinstance(cv, str) and cv in ("loo", "alo") else "folds"
-    folds = read_folds("loo" if kind == "alo" else cv, task.data, groups, seed)
+    folds = read_shared_folds("loo" if kind == "alo" else cv, task.data, groups, seed)
     return study.Plan(kind, folds, scorer, fold_lam == "per_row")
 
 
-def _grow(task: Task, plan: study.Plan, found: study.Study) -> study.Study:
+def grow(task: Task, plan: study.Plan, found: study.Study) -> study.Study:
     for _ in range(grid.MOST_GROWTHS):
         mean = found.summary()[0]
         if np.isnan(mean).all(axis=0).any():

@@ -11,11 +11,13 @@ import jax
 import numpy as np
 
 from jaxreg.errors import InputError
-from jaxreg.inputs import Data, read_data
+from jaxreg.inputs import Data
+from jaxreg.jobs.sharing import read_rows
 from jaxreg.limits import require_memory
 from jaxreg.model import Model
 from jaxreg.rows.placement import Placement, placed
 from jaxreg.rows.rows import Rows
+from jaxreg.rows.shards import typical
 from jaxreg.solvers.columns import measure
 from jaxreg.solvers.problem import Moments, Problem
 
@@ -49,7 +51,7 @@ class Task:
         """A typical y, where the loss depends only on z − y: taking it out keeps y's last digits."""
         y = self.data.y
         if self.model.name in ("linear", "huber") and self.model.intercept:
-            return Rows.of(y.reshape(len(y), -1), self.placement, True, np.flatnonzero(self.used)).centre
+            return typical(y.reshape(len(y), -1), np.flatnonzero(self.used))
         return np.zeros(self.outputs[0] if self.outputs else 1)
 
     @cached_property
@@ -78,7 +80,7 @@ def open_task(
         raise InputError(f"tol is {tol!r}. Give a relative error between 0 and 1, such as 1e-6.")
     # The solvers test for overflow and for 0/0 where they matter.
     with placed(X, device, dtype, mesh) as placement, np.errstate(all="ignore"):
-        data = read_data(model, X, y, weights)
+        data = read_rows(model, X, y, weights, placement)
         outputs = model.output_shape(data.y)
         _check_size(data)
         if model.name == "custom":
@@ -90,9 +92,9 @@ def open_task(
 def _check_size(data: Data) -> None:
     m, n = data.X.shape
     require_memory(8 * 10 * min(m, n) ** 2, f"the curvature of {m:,} rows by {n:,} columns")
-    sample = np.abs(np.asarray(data.X[:: max(1, m // 8)])).max(axis=0)
+    sample = np.abs(np.asarray(data.X[:: max(1, m // 8)], np.float64)).max(axis=0)
     for j in np.flatnonzero((sample > 0) & (sample < SMALLEST)):
-        if np.abs(data.X[:, j]).max() < SMALLEST:
+        if np.abs(data.X[:, j : j + 1]).max() < SMALLEST:
             raise InputError(f"every value of {data.column(j)} is under {SMALLEST:g}. Rescale it.")
 
 

@@ -1,39 +1,66 @@
 """The pass over the rows inside a compiled loop."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import Mesh, PartitionSpec
+
+from jaxreg.rows.stream import Stream
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Blocks:
-    """Rows on the device, in equal blocks. Only the first `count` are in use; padding is all zeros.
+    """Rows on the device, in equal blocks. Only the first `count` are in use; padding has weight 0.
 
     Shapes come from a short ladder and `count` is traced, so most new data reuses a compiled program.
+    With a `mesh`, every array is split on its first axis, and each device has its own count.
     The loop has no reverse-mode derivative: take gradients inside `f`.
     """
 
-    X: Array  # (blocks, width, size): a block is stored transposed, which XLA multiplies faster
+    X: Array | Stream  # (blocks, width, size): a block is stored transposed, which XLA multiplies faster
     columns: Any  # a pytree of per-row arrays, each (blocks, size, ...)
     count: Array
+    mesh: Mesh | None = field(default=None, metadata={"static": True})
+
+    @property
+    def width(self) -> int:
+        return self.X.width if isinstance(self.X, Stream) else self.X.shape[1]
 
     def sum(self, f: Callable[[Array, Any], Any]) -> Any:
-        """Σ over blocks of the pytree f(X, columns), where X is (size, width)."""
-        if len(self.X) == 1:
+        """Σ over blocks of the pytree f(X, columns), where X is (size, width). Only the sums cross devices."""
+        if self.mesh is not None:
+            axis = self.mesh.axis_names
+
+            def on_one_device(local: Blocks) -> Any:
+                return lax.psum(replace(local, mesh=None).sum(f), axis)
+
+            split, whole = PartitionSpec(axis), PartitionSpec()
+            return jax.shard_map(
+                on_one_device, mesh=self.mesh, in_specs=split, out_specs=whole, check_vma=False
+            )(self)
+        if len(jax.tree.leaves(self.columns)[0]) == 1:
             return f(*self._block(0))
-        shapes = jax.eval_shape(lambda: f(*self._block(0)))
-        zeros = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), shapes)
-        return lax.fori_loop(0, self.count, lambda i, t: jax.tree.map(jnp.add, t, f(*self._block(i))), zeros)
+
+        def add(i: Array, total: Any) -> Any:
+            return jax.tree.map(jnp.add, total, f(*self._block(i)))
+
+        zeros = jax.tree.map(
+            lambda s: jnp.zeros(s.shape, s.dtype), jax.eval_shape(lambda: f(*self._block(0)))
+        )
+        return lax.fori_loop(0, self.count.reshape(()), add, zeros)
 
     def _block(self, i: Any) -> tuple[Array, Any]:
-        X, columns = jax.tree.map(lambda a: lax.dynamic_index_in_dim(a, i, 0, False), (self.X, self.columns))
-        return X.T, columns
+        def pick(array: Array) -> Array:
+            return lax.dynamic_index_in_dim(array, i, keepdims=False)
+
+        X = self.X.block(i) if isinstance(self.X, Stream) else pick(self.X).T
+        return X, jax.tree.map(pick, self.columns)
 
 
 def padded(count: int, least: int = 8) -> int:
@@ -42,15 +69,16 @@ def padded(count: int, least: int = 8) -> int:
     return -(-count // step) * step
 
 
-def block_layout(m: int, width: int, on_host: bool) -> tuple[int, int]:
+def block_layout(m: int, width: int, on_host: bool, entries: int) -> tuple[int, int]:
     """The number of blocks to allocate for m rows, and the rows in each.
 
-    Small data shares one shape. A CPU's block stays in cache between its two products; an accelerator's is
-    far larger. Sizes avoid powers of two, at which the rows of a block evict each other from the cache.
+    Small data shares one shape. A CPU's block stays in cache between its two products; an accelerator's has
+    up to `entries`. Sizes avoid powers of two, at which the rows of a block evict each other from the cache.
     """
     if m <= 2048:
         return (16, 128 + 8) if m * width < 2**17 else (1, padded(m) + 8)
-    size = min(2 ** (m.bit_length() - 4), 2048) + 8 if on_host else min(2 ** (m.bit_length() - 4), 65536)
+    most = 2048 if on_host else 2 ** max(1, entries // width).bit_length() // 2
+    size = min(2 ** (m.bit_length() - 4), most) + 8
     return max(16, padded(-(-m // size))), size
 
 

@@ -22,14 +22,22 @@ WORTH_A_THREAD = 3e6  # arithmetic operations in one piece
 _lane = threading.local()
 
 
-def in_lanes(f: Callable[[Any], T], items: Iterable[Any], placement: Placement, work: float) -> Iterator[T]:
+def in_lanes(
+    f: Callable[[Any], T], items: Iterable[Any], placement: Placement, work: float, local: bool = False
+) -> Iterator[T]:
     """f of each item, in order. `work` is a rough count of the operations in one call.
 
     Only the outermost use takes threads, and only a few results wait at a time. A generator of items
-    goes on running in the caller's thread, beside the lanes.
+    goes on running in the caller's thread, beside the lanes. The devices of a mesh must talk in one
+    order, so with a mesh only `local` work, in which they do not talk, takes lanes.
     """
     alone = isinstance(items, Sized) and len(items) < 2
-    if alone or work < WORTH_A_THREAD or getattr(_lane, "busy", False):
+    if (
+        alone
+        or (placement.mesh is not None and not local)
+        or work < WORTH_A_THREAD
+        or getattr(_lane, "busy", False)
+    ):
         yield from map(f, items)
         return
     errors: Any = np.geterr()

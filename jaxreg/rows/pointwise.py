@@ -12,8 +12,13 @@ from jaxreg.rows.placement import Placement
 SMALL, LARGE = 2**13, 2**16  # entries of z in one call
 
 
-def per_row(f: Callable, placement: Placement, z: np.ndarray, *others: np.ndarray) -> np.ndarray:
-    """f(z[i], *others[i]) for each i, in float64. `f` must compare equal from call to call."""
+def per_row(f: Callable, placement: Placement, z: Any, *others: Any) -> Any:
+    """f(z[i], *others[i]) for each i, in float64. `f` must compare equal from call to call.
+
+    A z that is on an accelerator stays there, in the working precision.
+    """
+    if isinstance(z, jax.Array):
+        return _mapped(f, z, *map(placement.cast, others))
     size = max(1, (LARGE if z.size > 32 * SMALL else SMALL) // z[0].size)
 
     def padded(array: np.ndarray) -> np.ndarray:

@@ -1,23 +1,24 @@
 """The one way that a solver reaches X: a function of a block of rows, summed or collected."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.rows.blocks import Blocks, aligned_zeros, block_layout, padded
+from jaxreg.rows.blocks import Blocks, block_layout
+from jaxreg.rows.grouping import alike, total
 from jaxreg.rows.lanes import in_lanes
+from jaxreg.rows.packing import pack
 from jaxreg.rows.placement import Placement
+from jaxreg.rows.shards import Shard, Shards, typical
+from jaxreg.rows.view import View
 
 BLOCK_ENTRIES = 2**18  # a block of 2 MB stays in a CPU's cache
 DEVICE_BLOCK_ENTRIES = 2**25
+SPAN_ENTRIES = 2**25  # of a streamed X: every fold reads this much while the file cache still holds it
 STRIP = 64  # rows that are transposed at a time, to stay in cache
-FILLED = 1024  # rows transposed at a time, within the cache
-SAMPLE = 15  # rows whose median is near enough to the centre
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,9 @@ class Rows:
     """X as the solvers see it: [1, (X − centre) / scale], made a block at a time and never whole.
 
     The first column is zero when there is no intercept. A function `f(block, index)` gets the block for
-    the row numbers `index`, as a NumPy array on the host (where BLAS has a symmetric product, at half the
-    cost of XLA's) and as a JAX array on an accelerator. It may overwrite the block. `lift` puts its other
-    operands in the same place, and results come back as float64 NumPy arrays.
+    the ascending row numbers `index`, as a NumPy array on the host (where BLAS has a symmetric product, at
+    half the cost of XLA's) and as a JAX array on an accelerator. It may overwrite the block. `lift` prepares
+    its other operands. Where processes share the rows, each calls f on its own, and all get every result.
     """
 
     X: Any
@@ -37,24 +38,16 @@ class Rows:
     scale: np.ndarray | None = None
     single: np.ndarray | None = None  # every block at once, in float32
 
+    def __post_init__(self) -> None:
+        if self.X is not None and not isinstance(self.X, Shards) and not self.placement.is_plain:
+            object.__setattr__(self, "X", Shards.of(self.X, self.placement))
+
     @classmethod
     def of(cls, X: Any, placement: Placement, intercept: bool, index: np.ndarray | None = None) -> "Rows":
-        """Centre on the median of a few of the rows `index`, if there is an intercept to take up the shift.
-
-        A median is one of the values, so the subtraction is exact for timestamps and for constant columns,
-        and one outlier does not move it.
-        """
-        centre = np.zeros(X.shape[1])
-        if intercept:
-            index = np.arange(len(X)) if index is None else index
-            sample = np.asarray(X[index[np.linspace(0, len(index) - 1, SAMPLE).astype(int)]], np.float64)
-            centre = np.sort(np.ascontiguousarray(sample.T))[:, SAMPLE // 2]
-        if not placement.on_host:
-            if placement.dtype != X.dtype and not isinstance(X, jax.Array):
-                X = np.asarray(X)  # centred on the host, block by block, before it is rounded
-            else:
-                X = jax.device_put(X, placement.device)
-        return cls(X, placement, intercept, centre)
+        """Centre on the `typical` of the rows `index`, if there is an intercept to take up the shift."""
+        rows = cls(X, placement, intercept, np.zeros(X.shape[1]))
+        known = X if isinstance(X, np.ndarray) else rows.X
+        return replace(rows, centre=typical(known, index)) if intercept else rows
 
     @property
     def width(self) -> int:
@@ -65,100 +58,83 @@ class Rows:
 
     def with_single(self) -> "Rows":
         """Keep a float32 copy, for a solver that will make many passes in that precision."""
-        if not self.placement.on_host:
+        if not self.placement.is_plain or self.placement.streams:
             return self
         single = np.empty((len(self.X), self.width), np.float32)
         list(self.each(lambda X, index: single.__setitem__(index, X), np.arange(len(single)), np.float32))
         return replace(self, single=single)
 
     def lift(self, array: Any, dtype: Any = None) -> Any:
-        dtype = dtype or self.placement.dtype
-        return np.asarray(array, dtype) if self.placement.on_host else self.placement.put(array, dtype)
+        """It is bound to no device, so it follows whichever block it meets."""
+        array = np.asarray(array, dtype or self.placement.dtype)
+        return array if self.placement.on_host else jax.numpy.asarray(array)
 
     def each(
         self, f: Callable[[Any, np.ndarray], Any], index: np.ndarray, dtype: Any = None
     ) -> Iterator[Any]:
         """f of each block of the rows `index`, in order."""
-        entries = BLOCK_ENTRIES if self.placement.on_host else DEVICE_BLOCK_ENTRIES
-        size = max(entries // self.width, min(self.width, 1024) * (self.width <= 8192), 1)
-        parts = np.array_split(index, max(1, -(-len(index) // min(size, entries // 32))))
-        work = len(parts[0]) * self.width * 50
-        return in_lanes(lambda part: f(self._block(part, dtype), part), parts, self.placement, work)
+        mine = self._each_here(f, index, dtype)
+        if not self.placement.is_shared:
+            return mine
+        return (
+            result for results in self.placement.gathered(jax.device_get(list(mine))) for result in results
+        )
 
     def map(self, f: Callable[[Any, np.ndarray], Any], index: np.ndarray) -> np.ndarray:
-        """The per-row results of f, joined."""
+        """The per-row results of f, joined, in float64 on the host."""
         return np.concatenate(list(self.each(f, index)), dtype=np.float64)
 
     def sum(self, f: Callable[[Any, np.ndarray], tuple], index: np.ndarray, dtype: Any = None) -> tuple:
-        """Σ over blocks of the tuple of arrays that f returns."""
-        return _total(self.each(f, index, dtype))
+        """Σ over blocks of the tuple of arrays that f returns, in float64 on the host."""
+        return total(self.placement.gathered(total(self._each_here(f, index, dtype))))
 
     def sums(self, f: Callable[[Any, np.ndarray, Any], tuple], counts: np.ndarray, dtype: Any = None) -> list:
         """For each vector of `counts` (sets, m), the sum of f(block, index, count), linear in the count.
 
         Rows that belong to the same sets are summed once, so k folds cost one pass. Groups are only ever
-        added: subtracting a fold from the total would cancel when it holds an outlier.
+        added: subtracting a fold from the total would cancel when it holds an outlier. A set with no rows
+        gives an empty tuple.
         """
-        groups = _alike(counts)
-        work = counts.shape[1] * self.width * 50 / len(counts)
-
-        def total(job: tuple[np.ndarray, np.ndarray | None]) -> tuple:
-            index, count = job
-            return self.sum(
-                lambda X, i: f(X, i, 1.0 if count is None else count[i].astype(float)), index, dtype
-            )
-
-        jobs = [(np.flatnonzero(c), c) for c in counts] if groups is None else [(g, None) for g in groups]
-        few_blocks = counts.shape[1] * self.width < 4 * len(jobs) * BLOCK_ENTRIES or self.width > 256
-        parts = list(in_lanes(total, jobs, self.placement, work if few_blocks and len(jobs) > 5 else 0))
-        if groups is None:
-            return parts
-        return [_total(part for part, g in zip(parts, groups, strict=True) if c[g[0]]) for c in counts]
+        step = max(1, SPAN_ENTRIES // self.width) if self.placement.streams else len(self.X)
+        found = [()] * len(counts)
+        for shard in self._shards:
+            for start in range(shard.start, shard.start + len(shard.values), step):
+                end = min(start + step, shard.start + len(shard.values))
+                more = self._sums_here(f, counts[:, start:end], start, dtype)
+                found = [total(pair) if pair[0] else pair[1] for pair in zip(found, more, strict=True)]
+        if self.placement.is_shared:
+            found = [total(sums) for sums in zip(*self.placement.gathered(found), strict=True)]
+        return found
 
     def each_columns(self, f: Callable[[Any, slice], Any]) -> Iterator[Any]:
         """f of each block of centred columns, without the leading ones. For data with few rows."""
-        m, n = self.X.shape
-        size = max(BLOCK_ENTRIES // m, 1024) if self.placement.on_host else DEVICE_BLOCK_ENTRIES // m
+        (m, n), place = self.X.shape, self.placement
+        size = max(BLOCK_ENTRIES // m, 1024) if place.on_host else max(1, self._entries // m)
 
         def one(part: slice) -> Any:
-            return f(self.lift(self.X[:, part] - self.centre[part]), part)
+            if place.mesh is not None:
+                return f(self.lift(self.X[:, part] - self.centre[part]), part)
+            (shard,) = self._shards
+            centre = self.centre[part] - np.broadcast_to(shard.origin, n)[part]
+            if isinstance(shard.values, jax.Array):
+                return f(shard.values[:, part] - self.lift(centre), part)
+            return f(self.lift(shard.values[:, part] - centre), part)
 
-        return in_lanes(one, [slice(j, j + size) for j in range(0, n, size)], self.placement, m * size * 50)
+        return in_lanes(one, [slice(j, j + size) for j in range(0, n, size)], place, m * size * 50)
 
-    def blocks(self, index: np.ndarray, columns: Any, dtype: Any = None) -> Blocks:
+    def blocks(self, index: np.ndarray, columns: Any) -> Blocks:
         """The rows `index`, and the same rows of the pytree `columns`, for use in a compiled loop.
 
         X gains zero columns, up to `padded(self.width)`.
         """
-        place, dtype = self.placement, np.dtype(dtype or self.placement.dtype)
-        capacity, size = block_layout(len(index), self.width, place.on_host)
-        parts = [index[i : i + size] for i in range(0, len(index), size)]
-        shape = (capacity, padded(self.width), size)
-        if place.on_host:
-            X = aligned_zeros(shape, dtype)
-
-            def fill(at: tuple[int, int]) -> None:
-                i, start = at
-                block = self._block(parts[i][start : start + FILLED], dtype)
-                X[i, : self.width, start : start + len(block)] = block.T
-
-            starts = [(i, start) for i, part in enumerate(parts) for start in range(0, len(part), FILLED)]
-            list(in_lanes(fill, starts, place, min(size, FILLED) * self.width * 50))
-        else:
-            X = jnp.zeros(shape, dtype)
-            for i, part in enumerate(parts):
-                X = _write(X, self._block(part, dtype), i)
-
-        def in_blocks(column: np.ndarray) -> jax.Array:
-            out = np.zeros((capacity * size, *column.shape[1:]), column.dtype)
-            out[: len(index)] = column[index]
-            return place.put(out.reshape(capacity, size, *column.shape[1:]), dtype)
-
-        return Blocks(
-            place.put(X, dtype) if place.on_host else X,
-            jax.tree.map(in_blocks, columns),
-            place.put(np.int32(len(parts))),
+        place, own = self.placement, [shard.own(index) for shard in self._shards]
+        layout = block_layout(
+            max(place.gathered(max(map(len, own)))), self.width, place.on_host, self._entries
         )
+        parts = [
+            pack(self._view, s, place, i, columns, layout) for s, i in zip(self._shards, own, strict=True)
+        ]
+        return replace(jax.tree.map(lambda *arrays: place.joined(list(arrays)), *parts), mesh=place.mesh)
 
     def by_column(self, index: np.ndarray, size: int) -> np.ndarray:
         """A copy of the rows `index` on the host, (blocks, width, size), from which columns are cheap to take.
@@ -166,56 +142,73 @@ class Rows:
         `size` is a multiple of STRIP, and the last block is padded with zeros.
         """
         held = np.zeros((-(-len(index) // size), self.width, size), self.placement.dtype)
+        shard = self._shards[0] if self.placement.is_plain else Shard(0, self.X[:], None)
 
         def fill(start: int) -> None:
             part = index[start : start + STRIP]
-            held[start // size, :, start % size :][:, : len(part)] = self._block(part, None).T
+            held[start // size, :, start % size :][:, : len(part)] = self._view.block(
+                shard, part, held.dtype
+            ).T
 
         starts = np.array_split(np.arange(0, len(index), STRIP), 8)
-        list(in_lanes(lambda some: list(map(fill, some)), starts, self.placement, held.size * 5))
+        list(in_lanes(lambda some: list(map(fill, some)), starts, self.placement, held.size * 5, local=True))
         return held
 
-    def _block(self, index: np.ndarray, dtype: Any) -> Any:
-        dtype = dtype or self.placement.dtype
-        if self.single is not None and dtype == np.float32:
-            return self.single.take(index, axis=0)
-        if isinstance(self.X, jax.Array):
-            shifted = self.X[index] - self.lift(self.centre)
-            shifted = shifted if self.scale is None else shifted / self.lift(self.scale)
-            return jnp.pad(shifted.astype(dtype), ((0, 0), (1, 0)), constant_values=int(self.intercept))
-        contiguous = len(index) > 0 and index[-1] - index[0] == len(index) - 1 and (np.diff(index) == 1).all()
-        raw = self.X[index[0] : index[-1] + 1] if contiguous else self.X[index]
-        block = np.empty((len(index), self.width), dtype)
-        block[:, 0] = self.intercept
-        if self.scale is None:
-            np.subtract(raw, self.centre, out=block[:, 1:])
-        else:
-            np.multiply(raw - self.centre, 1 / self.scale, out=block[:, 1:])
-        return self.lift(block, dtype)
+    @property
+    def _view(self) -> View:
+        return View(self.intercept, self.centre, self.scale)
 
+    @property
+    def _shards(self) -> tuple[Shard, ...]:
+        return self.X.parts if isinstance(self.X, Shards) else (Shard(0, self.X, self.placement.device),)
 
-@jax.jit(donate_argnums=0)
-def _write(X: jax.Array, block: jax.Array, i: Any) -> jax.Array:
-    return jax.lax.dynamic_update_slice(X, block.T[None], (i, 0, 0))
+    @property
+    def _entries(self) -> int:
+        """In a block on an accelerator: it and its products must fit beside X."""
+        return int(min(DEVICE_BLOCK_ENTRIES, self.placement.free_bytes / 1024))
 
+    def _each_here(self, f: Callable, index: np.ndarray, dtype: Any) -> Iterator[Any]:
+        place, dtype = self.placement, dtype or self.placement.dtype
 
-def _total(parts: Any) -> tuple:
-    def add(total: tuple, part: tuple) -> tuple:
-        return tuple(np.add(a, b, out=a) for a, b in zip(total, part, strict=True))
+        def one(job: tuple[Shard, np.ndarray]) -> Any:
+            shard, part = job
+            if self.single is not None and dtype == np.float32:
+                return f(self.single.take(part, axis=0), part)
+            block = self._view.block(shard, part, dtype)
+            return f(block if place.on_host else jax.device_put(block, shard.device), part)
 
-    parts = iter(parts)
-    return reduce(add, parts, tuple(np.array(a, np.float64) for a in next(parts)))
+        shards = sorted(self._shards, key=lambda shard: shard.start)
+        jobs = [(shard, part) for shard in shards for part in self._split(shard.own(index))]
+        return in_lanes(one, jobs, place, len(jobs[0][1]) * self.width * 50 if jobs else 0, local=True)
 
+    def _split(self, index: np.ndarray) -> Iterable[np.ndarray]:
+        if self.placement.on_host:
+            size = max(BLOCK_ENTRIES // self.width, min(self.width, 1024) * (self.width <= 8192), 1)
+            return np.array_split(index, -(-len(index) // min(size, 8192))) if len(index) else []
+        # An accelerator compiles each operation for each shape, so every size is a power of 8.
+        parts, size = [], 8 ** (max(1, self._entries // self.width).bit_length() // 3)
+        while len(index):
+            while size > len(index):
+                size //= 8
+            parts, index = [*parts, index[:size]], index[size:]
+        return parts
 
-def _alike(counts: np.ndarray) -> list[np.ndarray] | None:
-    """The row numbers of each group of rows that are in the same sets, if grouping saves work."""
-    if not 1 < len(counts) <= 64 or counts.max() > 1:
-        return None
-    code = np.zeros(counts.shape[1], np.min_scalar_type(2 ** len(counts) - 1))
-    for count in counts:
-        code = 2 * code + count.astype(code.dtype)
-    order = np.argsort(code, kind="stable")
-    starts = np.flatnonzero(code[order][1:] != code[order][:-1]) + 1
-    if len(starts) > 2 * len(counts):
-        return None
-    return [group for group in np.split(order, starts) if code[group[0]]]
+    def _sums_here(self, f: Callable, counts: np.ndarray, start: int, dtype: Any) -> list[tuple]:
+        """`counts` begin at row `start`."""
+        groups = alike(counts)
+
+        def one(job: tuple[np.ndarray, np.ndarray | None]) -> tuple:
+            index, count = job
+
+            def counted(X: Any, i: np.ndarray) -> tuple:
+                return f(X, i, 1.0 if count is None else count[i - start].astype(float))
+
+            return total(self._each_here(counted, index + start, dtype))
+
+        jobs = [(np.flatnonzero(c), c) for c in counts] if groups is None else [(g, None) for g in groups]
+        few_blocks = counts.shape[1] * self.width < 4 * len(jobs) * BLOCK_ENTRIES or self.width > 256
+        work = counts.shape[1] * self.width * 50 / len(counts) * (few_blocks and len(jobs) > 5)
+        parts = list(in_lanes(one, jobs, self.placement, work, local=True))
+        if groups is None:
+            return parts
+        return [total(part for part, g in zip(parts, groups, strict=True) if c[g[0]]) for c in counts]

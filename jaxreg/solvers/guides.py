@@ -66,12 +66,11 @@ class Guide:
             theta, np.array([fold.data.theta for fold in self.folds]) if self.exact else np.inf
         )
 
-    def holds_at(self, bend: Bend) -> np.ndarray:
+    def holds_at(self, terrain: Terrain, bend: Bend) -> np.ndarray:
         if not self.exact:
             return self.sound
-        return self.sound & [
-            fold.data.holds_at(c) for fold, c in zip(self.folds, bend.curvature, strict=True)
-        ]
+        here = [fold.data.holds_at(c) for fold, c in zip(self.folds, bend.curvature, strict=True)]
+        return self.sound & np.all(terrain.place.gathered(here), axis=0)
 
 
 @jax.tree_util.register_dataclass
@@ -156,7 +155,7 @@ def gains(terrain: Terrain, fold: int, read: np.ndarray, curvature: np.ndarray) 
     """`FoldGuide.gains`, from the gauge times the inverse Hessian: (k, 1 + probes, k, d)."""
     columns = terrain.columns[fold]
     of_gradient = np.einsum("aqbd,aqbd,d->q", read, read, columns.noise**2, dtype=np.float64)
-    largest = (np.abs(curvature).max(axis=1) * terrain.weights[fold]).max()
+    largest = max(terrain.place.gathered((np.abs(curvature).max(axis=1) * terrain.weights[fold]).max()))
     of_z = np.abs(np.einsum("aqad,qd->q", read, columns.gauge)) * largest
     return np.array(sizes(np.sqrt([of_gradient, of_z]))).T
 

@@ -50,9 +50,8 @@ def data_hessians(
         H[first, :, second] = H[second, :, first] = pairs.reshape(-1, d, d)
         return H.reshape(k * d, k * d)
 
-    filled = counts.any(axis=1)
-    sums = iter(rows.sums(one_output if k == 1 else several, counts[filled], dtype) if filled.any() else [])
-    found = (next(sums)[0] if any_row else np.zeros((len(first) * d, d)) for any_row in filled)
+    sums = rows.sums(one_output if k == 1 else several, counts, dtype)
+    found = (pairs[0] if pairs else np.zeros((len(first) * d, d)) for pairs in sums)
     return [H if k == 1 else assemble(H) for H in found]
 
 

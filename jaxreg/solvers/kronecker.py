@@ -82,4 +82,4 @@ def _mean_curvature(terrain: Terrain, z: np.ndarray, importance: np.ndarray) -> 
     )
     C = per_row(terrain.loss.hessian, terrain.place, z[index], terrain.problem.y[index])
     C = np.nan_to_num(C / np.abs(np.einsum("nkk->nk", C)).sum(axis=1)[:, None, None]).mean(axis=0)
-    return 0.8 * C + 0.2 * np.eye(k) / k
+    return 0.8 * np.mean(terrain.place.gathered(C), axis=0) + 0.2 * np.eye(k) / k

@@ -58,7 +58,7 @@ def settle(
         sure = (trusted and round_ == 0) | (guide.reach(terrain, theta[:, middle]) < np.log(guides.DRIFT))
         if not (sure & holds & near.all(axis=1))[folds].all():
             bend = terrain.bend(theta[:, middle], roughly=guide.single)
-            holds = guide.holds_at(bend) & (
+            holds = guide.holds_at(terrain, bend) & (
                 convex | ~moved
             )  # a saddle shows only in the Hessian at the answer
         error = np.where(holds[:, None], outcome.error + rounding, np.inf)

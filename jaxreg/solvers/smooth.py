@@ -30,7 +30,7 @@ def solve(problem: Problem, last_resort: bool) -> list[Piece]:
         and LANES > 1
         and not pools(m, size)
         and size > 128
-        and problem.rows.placement.on_host
+        and problem.rows.placement.is_plain
     ):
         # With no Hessian to share, the folds gain more from a lane each than from one pass.
         groups = np.split(np.arange(folds), LANES)

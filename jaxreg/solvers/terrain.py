@@ -18,7 +18,7 @@ SINGLE_PRECISION_FROM = 3e6  # operations in a Hessian; from here float32 is tri
 
 
 class Bend(NamedTuple):
-    """The loss at one θ for each fold. Rows that a fold does not train on have zeros."""
+    """The loss at one θ for each fold. Rows that a fold does not train on have zeros, as do other processes'."""
 
     theta: np.ndarray  # (F, k, d)
     curvature: np.ndarray  # (F, m, k): the diagonal of L″

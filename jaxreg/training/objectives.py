@@ -111,7 +111,7 @@ class Blocked:
                 raise InputError(f"the loss returned shape {losses.shape[1:]}. Return one number for a row.")
             return jnp.where(weights > 0, losses, 0) @ weights
 
-        padding = jnp.zeros((self.parts[0].X.shape[1] - 1 - len(w), *b.shape), w.dtype)
+        padding = jnp.zeros((self.parts[0].width - 1 - len(w), *b.shape), w.dtype)
         theta = jnp.concatenate([b[None], w, padding])
         sums = [
             part.sum(lambda X, rest: jax.value_and_grad(data_term)(theta, X, *rest)) for part in self.parts
@@ -162,7 +162,7 @@ def objective_of(model: Any, data: Data, placement: Placement, passes: int, runs
     if model.name == "linear" and m >= 2 * width and passes * max(runs, LEAST_RUNS) >= 2 * width:
         parts = [_triangle(rows, data)]
     elif (
-        placement.on_host and PART_ROWS < m <= MOST_PARTS * PART_ROWS and m * runs * outputs <= PARTS_ENTRIES
+        placement.is_plain and not placement.streams and PART_ROWS < m <= MOST_PARTS * PART_ROWS and m * runs * outputs <= PARTS_ENTRIES
     ):
         parts = [
             _one_block(rows.map(lambda block, _: block, index), data.y[index], data.weights[index], placement)

@@ -1,0 +1,58 @@
+"""Read a job's rows where they are: on the host, on a device, or divided among processes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxreg.errors import InputError
+from jaxreg.folds import Folds, read_folds
+from jaxreg.inputs import Data, column_names, one_per_row, read_data, read_features, with_targets
+from jaxreg.model import Model
+from jaxreg.rows.placement import Placement
+from jaxreg.rows.shards import Shards
+
+
+def read_rows(
+    model: Model, X: Any, y: Any, weights: Any, placement: Placement, like: Data | None = None
+) -> Data:
+    """X stays where it is. Every process gets all of y and the weights, which are small beside it."""
+    if not placement.is_shared:
+        return read_data(model, X, y, weights, like=like, in_place=True)
+    X, known = _own(X), () if like is None else (like.feature_names, like.X.shape[1])
+    matrix = placement.together(lambda: read_features(X, *known, in_place=True))
+    names = column_names(X) if like is None else like.feature_names
+    if len(set(placement.gathered((matrix.shape[1], names)))) > 1:
+        raise InputError("the processes bring different columns. Give each the same ones, in the same order.")
+    shards = Shards.of(matrix, placement, own_rows=True)
+    weights = np.ones(len(matrix)) if weights is None else weights
+    targets, weights = (_joined(values, what, shards) for values, what in ((y, "y"), (weights, "weights")))
+    return replace(with_targets(model, shards, names, targets, weights, like), target_names=column_names(y))
+
+
+def read_shared_folds(cv: Any, data: Data, groups: Any, seed: int) -> Folds:
+    """A process gives groups and fold numbers for its own rows. Pairs number the rows of all, in order."""
+    numbers = np.iterable(cv) and not isinstance(cv, str | Iterator) and all(map(np.isscalar, islice(cv, 1)))
+    return read_folds(
+        _joined(cv, "cv", data.X) if numbers else cv, data, _joined(groups, "groups", data.X), seed
+    )
+
+
+def _joined(values: Any, what: str, X: Any) -> Any:
+    """Every process's `values`, which have one entry for each of its own rows of X."""
+    if values is None or not isinstance(X, Shards):
+        return values
+    own_rows = sum(len(shard.values) for shard in X.parts)
+    mine = X.placement.together(lambda: one_per_row(_own(values), what, own_rows))
+    return np.concatenate([part for part in X.placement.gathered(mine) if len(part)] or [mine])
+
+
+def _own(array: Any) -> Any:
+    """This process's rows of an array that spans processes."""
+    if not isinstance(array, jax.Array) or array.is_fully_addressable:
+        return array
+    shards = sorted(array.addressable_shards, key=lambda shard: shard.index[0].start or 0)
+    return np.concatenate([shard.data for shard in shards if shard.replica_id == 0] or [shards[0].data[:0]])

@@ -1,0 +1,77 @@
+"""Lay out one device's rows as `Blocks`."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.rows import stream
+from jaxreg.rows.blocks import Blocks, aligned_zeros, padded
+from jaxreg.rows.lanes import in_lanes
+from jaxreg.rows.placement import Placement
+from jaxreg.rows.shards import Shard
+from jaxreg.rows.view import View, device_block, rows_of
+
+FILLED = 1024  # rows transposed at a time, within the cache
+
+
+def pack(
+    view: View, shard: Shard, place: Placement, index: np.ndarray, columns: Any, layout: tuple[int, int]
+) -> Blocks:
+    """The shard's rows `index`, with the same rows of the pytree `columns`, in `layout` (blocks, size)."""
+    (capacity, size), d = layout, len(view.centre) + 1
+    count = -(-len(index) // size)
+
+    def in_blocks(column: np.ndarray) -> np.ndarray:
+        out = aligned_zeros((capacity * size, *column.shape[1:]), place.cast(column[:0]).dtype)
+        out[: len(index)] = rows_of(column, index)
+        return out.reshape(capacity, size, *column.shape[1:])
+
+    if place.streams:
+        X: Any = _streamed(view, shard, place, index, size)
+    elif isinstance(shard.values, jax.Array):
+        local = np.resize(index - shard.start, layout).astype(np.int32)
+        X = _gathered(shard.values, local, len(index), *view.transform(shard, place.dtype), view.intercept)
+    else:
+        X = aligned_zeros((capacity, padded(d), size), place.dtype)
+
+        def fill(start: tuple[int, int]) -> None:
+            i, row = start
+            block = view.block(shard, index[i * size : (i + 1) * size][row : row + FILLED], place.dtype)
+            X[i, :d, row : row + len(block)] = block.T
+
+        starts = [(i, row) for i in range(count) for row in range(0, size, FILLED)]
+        list(in_lanes(fill, starts, place, min(size, FILLED) * d * 50, local=True))
+    return jax.device_put(
+        Blocks(X, jax.tree.map(in_blocks, columns), np.array([count], np.int32)), shard.device
+    )
+
+
+@jax.jit
+def _gathered(values: Any, index: Any, count: Any, shift: Any, factor: Any, intercept: Any) -> jax.Array:
+    rows = device_block(values, index.ravel(), shift, factor, intercept, shift.dtype)
+    rows = jnp.where(jnp.arange(index.size)[:, None] < count, rows, 0)
+    rows = jnp.pad(rows, ((0, 0), (0, padded(rows.shape[1]) - rows.shape[1])))
+    return rows.reshape(*index.shape, -1).swapaxes(1, 2)
+
+
+def _streamed(view: View, shard: Shard, place: Placement, index: np.ndarray, size: int) -> stream.Stream:
+    """The device centres and scales the rows, unless they would be rounded on their way to it."""
+    (shift, factor), narrows = (
+        view.transform(shard, place.dtype),
+        shard.values.dtype.itemsize > place.dtype.itemsize,
+    )
+    source = partial(
+        _raw, shard.values, index - shard.start, size, view.centre if narrows else None, place.dtype
+    )
+    key, first = np.array([stream.register(source, place)], np.int32), np.full(1, view.intercept, place.dtype)
+    return stream.Stream(key, shift[None] * (not narrows), factor[None], first, size, padded(len(shift) + 1))
+
+
+def _raw(values: np.ndarray, index: np.ndarray, size: int, centre: Any, dtype: Any, i: int) -> np.ndarray:
+    """The last block is filled with repeats of its rows, which have weight 0."""
+    part = index[i * size : (i + 1) * size]
+    raw = rows_of(values, np.resize(part, size)) if len(part) else np.zeros((size, values.shape[1]))
+    return np.ascontiguousarray(raw if centre is None else raw - centre, dtype)

@@ -1,0 +1,51 @@
+"""Make one block of [1, (X − centre) / scale] from a shard's rows, on the host or on an accelerator."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.rows.shards import Shard
+
+
+class View(NamedTuple):
+    """The first column is zero when there is no intercept."""
+
+    intercept: bool
+    centre: np.ndarray
+    scale: np.ndarray | None
+
+    def transform(self, shard: Shard, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+        """What to subtract from the shard's values, and what to multiply them by."""
+        factor = np.ones_like(self.centre) if self.scale is None else 1 / self.scale
+        return (self.centre - shard.origin).astype(dtype), factor.astype(dtype)
+
+    def block(self, shard: Shard, index: np.ndarray, dtype: Any) -> Any:
+        """Made where the shard's values are."""
+        values = shard.values
+        if isinstance(values, jax.Array):
+            local = (index - shard.start).astype(np.int32)
+            return device_block(
+                values, local, *self.transform(shard, values.dtype), self.intercept, np.dtype(dtype)
+            )
+        raw, block = rows_of(values, index - shard.start), np.empty((len(index), len(self.centre) + 1), dtype)
+        block[:, 0] = self.intercept
+        if self.scale is None:
+            np.subtract(raw, self.centre, out=block[:, 1:])
+        else:
+            np.multiply(raw - self.centre, 1 / self.scale, out=block[:, 1:])
+        return block
+
+
+@partial(jax.jit, static_argnums=5)
+def device_block(values: Any, index: Any, shift: Any, factor: Any, intercept: Any, dtype: Any) -> jax.Array:
+    first = jnp.full((len(index), 1), intercept, dtype)
+    return jnp.concatenate([first, ((values[index] - shift) * factor).astype(dtype)], axis=1)
+
+
+def rows_of(values: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """values[index], without a copy where the rows are consecutive."""
+    consecutive = len(index) > 0 and index[-1] - index[0] == len(index) - 1 and (np.diff(index) == 1).all()
+    return values[index[0] : index[-1] + 1] if consecutive else values[index]
