@@ -84,19 +84,21 @@ class _Estimator(BaseEstimator):
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
     def _solve(self, model: Model, X: Any, y: Any, weights: Any, **choosing: Any) -> None:
-        names = tuple(getattr(self, "feature_names_in_", ())) or None
+        if hasattr(self, "feature_names_in_"):
+            from jaxreg.tables.dataset import Named  # it imports the table readers
+
+            X = Named(read_features(X), tuple(self.feature_names_in_))
         shared = dict(weights=weights, standardize=self.standardize, tol=self.tol)
         shared |= dict(dtype=self.dtype, device=self.device)
         if self.lam is None:
             choosing |= dict(score=self.criterion, fold_lam=self.fold_lam, seed=self._seed())
-            found = sweep(model, X, y, self.lams, **choosing, **shared)
-            result = found.at(found.one_se_lam if self.one_se else found.best_lam)
-            self.sweep_: Any = replace(found, feature_names=names)
+            self.sweep_: Any = sweep(model, X, y, self.lams, **choosing, **shared)
+            result = self.sweep_.at(self.sweep_.one_se_lam if self.one_se else self.sweep_.best_lam)
         elif self.lams is not None:
             raise InputError("lam fixes λ, so lams would be ignored. Leave out one of them.")
         else:
             result, self.sweep_ = fit(model, X, y, self.lam, **shared), None
-        self.fit_, self.lam_ = replace(result, feature_names=names), result.lam
+        self.fit_, self.lam_ = result, result.lam
         self.coef_: np.ndarray = result.params.w.T
         self.intercept_: Any = result.params.b
 

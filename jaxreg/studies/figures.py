@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -18,13 +19,15 @@ from jaxreg.results.sweep import Sweep
 from jaxreg.studies.records import Curve
 from jaxreg.studies.study import Study
 
-INCHES, DPI = (11, 4), 130
+SWEEP_FIGURE: dict[str, Any] = {"figsize": (11, 4), "dpi": 130}
+STUDY_FIGURE: dict[str, Any] = {"figsize": (10, 3.5), "dpi": 110}
 MOST_SETTINGS = 20  # rows of a dot plot
 MOST_FEATURES = 12
+BESIDE = (1.02, 0.0)  # the legend's corner, in the axes' own units
 
 
 def sweep_figure(result: Sweep) -> bytes:
-    figure = Figure(figsize=INCHES, layout="constrained")
+    figure = Figure(**SWEEP_FIGURE, layout="constrained")
     result.plot(figure.subplots(1, 2))
     return _png(figure)
 
@@ -33,8 +36,9 @@ def study_figures(study: Study) -> list[tuple[str, bytes]]:
     """Each figure that the study has something for, with its caption."""
     figures = []
     for draw in (_results, _curves, _coefficients):
-        figure = Figure(figsize=INCHES)
+        figure = Figure(**STUDY_FIGURE)
         if caption := draw(study, figure):
+            figure.axes[0].minorticks_off()  # on a logarithmic axis they take most of the drawing time
             figures.append((caption, _png(figure)))
     return figures
 
@@ -43,13 +47,13 @@ def _png(figure: Figure) -> bytes:
     image = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure.savefig(image, format="png", dpi=DPI)
+        FigureCanvasAgg(figure).print_png(image, pil_kwargs={"compress_level": 2})
     return image.getvalue()
 
 
-def _axes(figure: Figure, left: float = 0.08) -> Axes:
-    """Fixed margins, because a layout engine draws the figure twice."""
-    ax = figure.add_axes((left, 0.13, 0.98 - left, 0.84))
+def _axes(figure: Figure, names_at_left: bool = False) -> Axes:
+    """Room for names on one side. The margins are fixed, because a layout engine draws the figure twice."""
+    ax = figure.add_axes((0.3 if names_at_left else 0.08, 0.14, 0.64, 0.83))
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -61,6 +65,8 @@ def _results(study: Study, figure: Figure) -> str | None:
         return None
     axes = study.setting_axes
     mean, sd = (np.array(summary[key], float) for key in (name, "sd"))
+    scores = {row.get("score_name") for r in study.records if r.outcome for row in r.outcome.rows} - {None}
+    name = f"held-out {' or '.join(sorted(map(str, scores)))}" if scores else name.replace("_", " ")
     spread = ", as the mean ± standard deviation over the seeds" * bool(np.isfinite(sd).any())
     if len(mean) < 2 or not np.isfinite(mean).any():
         return None
@@ -69,10 +75,10 @@ def _results(study: Study, figure: Figure) -> str | None:
     labels = np.array([_label({axis: summary[axis][i] for axis in others}) for i in range(len(mean))])
     if along is None:
         shown = slice(MOST_SETTINGS)
-        ax = _axes(figure, left=0.3)
+        ax = _axes(figure, names_at_left=True)
         ax.errorbar(mean[shown], _name_rows(ax, list(labels[shown])), xerr=sd[shown], fmt="o")
         ax.set_xscale(_scale(mean[shown]))
-        ax.set_xlabel(name)
+        ax.set_xlabel(name, **LITERAL)
         return (
             f"The {name} of {'each setting' if len(mean) <= MOST_SETTINGS else 'the first settings'}{spread}."
         )
@@ -80,8 +86,9 @@ def _results(study: Study, figure: Figure) -> str | None:
     for label in list(dict.fromkeys(labels))[:MOST_NAMED]:
         at = np.flatnonzero(labels == label)[np.argsort(x[labels == label])]
         named.append((ax.errorbar(x[at], mean[at], sd[at], marker=".")[0], label))
-    legend(ax, named if others else [])
-    ax.set(xscale=_scale(x), yscale=_scale(mean), ylabel=name)
+    legend(ax, named if others else [], BESIDE)
+    ax.set(xscale=_scale(x), yscale=_scale(mean))
+    ax.set_ylabel(name, **LITERAL)
     ax.set_xlabel(along, **LITERAL)
     cut = f" The first {MOST_NAMED} lines are drawn." * (len(set(labels)) > MOST_NAMED)
     return f"The {name} against {along}{spread}.{cut}"
@@ -114,7 +121,7 @@ def _curves(study: Study, figure: Figure) -> str | None:
     ax.autoscale_view()
     y_name = " or ".join(dict.fromkeys(curve.y_name for curve in curves))
     ax.set_ylabel(y_name, **LITERAL)
-    legend(ax, named)
+    legend(ax, named, BESIDE)
     return f"The {y_name} of each point against {curves[0].x_name}." + " Dashed: on the training rows." * both
 
 
@@ -126,7 +133,7 @@ def _coefficients(study: Study, figure: Figure) -> str | None:
     if not found:
         return None
     names = sorted(found, key=lambda name: -sum(map(abs, found[name])))[:MOST_FEATURES]
-    ax = _axes(figure, left=0.3)
+    ax = _axes(figure, names_at_left=True)
     rows = np.repeat(_name_rows(ax, names), [len(found[name]) for name in names])
     ax.axvline(0, color="0.7", linewidth=1)
     ax.plot(np.concatenate([found[name] for name in names]), rows, "o", markersize=5, alpha=0.5)

@@ -2,9 +2,11 @@
 
 import hashlib
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from modulefinder import ModuleFinder
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from jaxreg.errors import InputError
@@ -15,6 +17,7 @@ class UserFiles:
     def __init__(self, base: Path) -> None:
         self._base = base
         self._hashed: dict[Path, tuple[str, tuple[int, ...]]] = {}
+        self._code: set[str | Path] = set()
         self._loaded: dict[str, tuple[Any, list[str]]] = {}
 
     def path(self, name: str | Path) -> Path:
@@ -40,9 +43,14 @@ class UserFiles:
             if not path.is_file() or _stamp(path) != self._hashed[path][1]:
                 raise InputError(f"{path} changed while the study ran. Run it again.")
 
+    def code_digest(self, name: str | Path) -> str:
+        """Of a module, or of a file that the user's code reads."""
+        self._code.add(name)
+        return self.digest(name)
+
     def require_code_unchanged(self) -> None:
-        """A function may import its neighbour only when it is called."""
-        self.require_unchanged(path for path in self._hashed if path.suffix == ".py")
+        """A function may import a module, or read a file, each time that it is called."""
+        self.require_unchanged(self._code)
 
     def object(self, spec: str) -> Any:
         """What FILE.py:NAME names."""
@@ -55,18 +63,29 @@ class UserFiles:
     def _load(self, spec: str) -> tuple[Any, list[str]]:
         if spec not in self._loaded:
             file = self.path(spec.rpartition(":")[0]).resolve()
-            own, neighbours = self.digest(file), _neighbours(file)
-            digests = [own, *(self.digest(path) for path in neighbours.values())]
-            # A module left from an earlier run, or bytecode from the same second, may predate an edit.
-            for name, path in neighbours.items():
-                if getattr(sys.modules.get(name), "__file__", None) == str(path):
-                    del sys.modules[name]
-            writes, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-            try:
+            own, neighbours = self.code_digest(file), _neighbours(file)
+            digests = [own, *map(self.code_digest, neighbours.values())]
+            with _imported_afresh(neighbours):
                 self._loaded[spec] = load_object(spec, self._base), digests
-            finally:
-                sys.dont_write_bytecode = writes
         return self._loaded[spec]
+
+
+@contextmanager
+def _imported_afresh(modules: dict[str, Path]) -> Iterator[None]:
+    """A module that an earlier study imported, or its bytecode, may not be the code that was just hashed."""
+
+    def take_out() -> dict[str, ModuleType]:
+        held = [n for n, path in modules.items() if getattr(sys.modules.get(n), "__file__", 0) == str(path)]
+        return {name: sys.modules.pop(name) for name in held}
+
+    callers, writes = take_out(), sys.dont_write_bytecode
+    sys.dont_write_bytecode = True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = writes
+        take_out()
+        sys.modules.update(callers)
 
 
 def _stamp(path: Path) -> tuple[int, ...]:

@@ -9,7 +9,6 @@ import jaxreg
 from jaxreg.choices import parse_grid
 from jaxreg.errors import InputError
 from jaxreg.inputs import listing
-from jaxreg.results.fit import Fit
 from jaxreg.rows.placement import placed
 from jaxreg.studies import training
 from jaxreg.studies.data import Sample
@@ -50,7 +49,9 @@ def run(settings: Settings, sample: Sample, files: UserFiles) -> Found:
     return _KINDS[options.pop("kind")](model, sample, weights=sample.weights, **options)
 
 
-def _sweep(model: Any, sample: Sample, *, lams: Any, one_se: bool, **options: Any) -> Found:
+def _sweep(
+    model: Any, sample: Sample, *, lams: Any, one_se: bool, standard_errors: bool, **options: Any
+) -> Found:
     lams = parse_grid(lams) if isinstance(lams, str) else lams
     result = jaxreg.sweep(model, sample.X, sample.y, lams, validation=sample.validation, **options)
     best, within = result.best_lam, result.one_se_lam
@@ -67,24 +68,28 @@ def _sweep(model: Any, sample: Sample, *, lams: Any, one_se: bool, **options: An
         "solver_error": result.solver_error[result.converged].max(),
     }
     line = curve("λ", f"held-out {result.score_name}", result.lams, result.mean_score, result.train_score)
-    return fitted(fit, sample, _rows(columns), "score", line)
+    return fitted(fit, sample, _rows(columns), "score", line, standard_errors)
 
 
-def _tune(model: Any, sample: Sample, *, feature_groups: dict[str, list[str]], **options: Any) -> Found:
+def _tune(
+    model: Any, sample: Sample, *, feature_groups: dict[str, list[str]], standard_errors: bool, **options: Any
+) -> Found:
     names = sample.X.columns
-    labels = dict(zip(names, names, strict=True))
-    grouped = [(name, group) for group, members in feature_groups.items() for name in members]
-    for name, group in grouped:
-        if name not in labels:
-            raise InputError(f"feature_groups.{group} has no feature {name!r}. Name one of {listing(names)}.")
-    if len(dict(grouped)) < len(grouped):
-        raise InputError("feature_groups names a feature twice. Put each in one group.")
-    labels |= grouped
-    groups, numbers = np.unique(list(labels.values()), return_inverse=True)
-    result = jaxreg.tune(model, sample.X, sample.y, feature_groups=numbers, **options)
-    fit: Fit = result.best
-    columns = {"group": groups, "lam": result.lams, "score": result.score, "solver_error": fit.solver_error}
-    return fitted(fit, sample, _rows(columns), "score", None)
+    group_of: dict[str, str] = {}
+    for group, members in feature_groups.items():
+        for name in members:
+            if name not in names or name in group_of:
+                raise InputError(
+                    f"the group {group!r} cannot take {name!r}. Name each of {listing(names)} at most once."
+                )
+            group_of[name] = group
+    labels = [group_of.get(name, name) for name in names]
+    result = jaxreg.tune(model, sample.X, sample.y, feature_groups=labels, **options)
+    columns = result.table() | {"score_name": "loss", "score": result.score}
+    columns |= {"single_lam": result.single_lam, "single_score": result.single_score}
+    columns["solver_error"] = result.best.solver_error
+    line = curve("evaluation", "held-out loss", 1 + np.arange(len(result.history)), result.history)
+    return fitted(result.best, sample, _rows(columns), "score", line, standard_errors)
 
 
 def _learning_curve(model: Any, sample: Sample, *, lam: float, **options: Any) -> Found:

@@ -26,7 +26,9 @@ def curve(x_name: str, y_name: str, x: np.ndarray, y: np.ndarray, train: np.ndar
     return Curve(x_name=x_name, y_name=y_name, x=x[kept].tolist(), y=thinned(y), train=trained)
 
 
-def fitted(fit: Fit, sample: Sample, rows: list[dict[str, Any]], headline: str, line: Curve | None) -> Found:
+def fitted(
+    fit: Fit, sample: Sample, rows: list[dict[str, Any]], headline: str, line: Curve, infer: bool = False
+) -> Found:
     """The outcome of a job that ends in a `Fit`. With several outputs, a coefficient is their norm."""
     w = fit.params.w
     per_sd = (w if w.ndim == 1 else np.linalg.norm(w, axis=1)) * fit.feature_sd
@@ -40,4 +42,6 @@ def fitted(fit: Fit, sample: Sample, rows: list[dict[str, Any]], headline: str, 
         curve=line,
         coefficients=coefficients,
     )
-    return outcome, replace(fit, preparation=sample.preparation).to_json()
+    # Saving works out the standard errors, which can cost as much as a fit.
+    kept = replace(fit, preparation=sample.preparation, _infer=fit._infer if infer else None)
+    return outcome, kept.to_json()

@@ -7,9 +7,12 @@ import platform
 import sys
 import time
 import warnings
-from contextlib import redirect_stdout
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -30,6 +33,8 @@ from jaxreg.tables.writing import csv_text
 
 ID_DIGITS = 20  # 80 bits: a million points collide less than once in 10¹²
 LIBRARIES = ("jaxreg", "jax", "jaxlib", "numpy", "scipy", "polars")
+
+Computed = tuple[Record, str | None]  # the second is the text of the model's file
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,7 @@ def run_config(config: Config, out: Path | None) -> Study:
             jobs.check(settings, files)
         points = {point.id: point for point in (_identify(s, config, files, data) for s in config.points)}
         folder.prepare()
-        computed = _fill(folder, list(points.values()), files, data, config.depends)
+        computed = _fill(folder, list(points.values()), partial(_compute, files, data))
     manifest = Manifest(title=config.title, config=config.text, axes=config.axes, points=list(points))
     with folder.locked(RESULTS):
         study = collect(folder, manifest)
@@ -68,46 +73,43 @@ def run_config(config: Config, out: Path | None) -> Study:
 
 def _identify(settings: Settings, config: Config, files: UserFiles, data: DataSource) -> Point:
     code = [digest for spec in settings.code for digest in files.code_digests(spec)]
-    code += map(files.digest, config.depends)
+    code += map(files.code_digest, config.depends)
     text = json.dumps(
         [settings.chosen, data.digests(settings.data), code, jaxreg.__version__], sort_keys=True
     )
     return Point(hashlib.sha256(text.encode()).hexdigest()[:ID_DIGITS], settings, code)
 
 
-def _fill(
-    folder: RunFolder, points: list[Point], files: UserFiles, data: DataSource, depends: list[str]
-) -> int:
-    """Returns the number of points that this process computed."""
+def _fill(folder: RunFolder, points: list[Point], compute: Callable[[Point], Computed]) -> int:
+    """Take the points that no other process holds, then wait for the rest. Returns how many were run here."""
     before = {point.id: folder.read(point.id) for point in points}
     missing = [point for point in points if (found := before[point.id]) is None or found.outcome is None]
     # A point that was started goes last. It is being done elsewhere, or it may be what ended a process.
     missing.sort(key=lambda point: (folder.was_started(point.id), repr(point.settings.chosen["data"])))
-    versions = {name: import_module(name).__version__ for name in LIBRARIES}
-    versions |= {"python": platform.python_version(), "system": f"{platform.system()} {platform.machine()}"}
     computed = 0
-    with progress("Points", len(missing)) as advance:
+    with progress("Points", len(missing)) as advance, ThreadPoolExecutor(1) as disk, ExitStack() as writing:
         for wait in (False, True):
             busy = []
             for point in missing:
-                with folder.locked(point.id, wait) as mine:
-                    if not mine:
+                if wait:
+                    writing.close()  # two processes must not each hold a lock and wait for the other's
+                with ExitStack() as claim:
+                    if not claim.enter_context(folder.locked(point.id, wait)):
                         busy.append(point)
                         continue
                     if folder.read(point.id) in (None, before[point.id]):
-                        record, model = _compute(point, files, data, versions)
-                        files.require_code_unchanged()
-                        files.require_unchanged(depends)
-                        folder.write(record, model)
+                        result = compute(point)
                         computed += 1
+                        # The disk takes one point, which stays locked, while the next is computed.
+                        writing.close()
+                        claim.callback(disk.submit(folder.write, *result).result)
+                        writing.push(claim.pop_all())
                 advance(1)
             missing = busy
     return computed
 
 
-def _compute(
-    point: Point, files: UserFiles, data: DataSource, versions: dict[str, str]
-) -> tuple[Record, str | None]:
+def _compute(files: UserFiles, data: DataSource, point: Point) -> Computed:
     found: dict[str, Any] = {}
     start, stored = time.perf_counter(), None
     with warnings.catch_warnings(record=True) as caught:
@@ -120,18 +122,28 @@ def _compute(
             own = isinstance(error, InputError | ConvergenceError)
             found["error"] = _storable(error if own else f"{type(error).__name__}: {error}")
             found["bad_input"] = isinstance(error, InputError)
+    files.require_code_unchanged()
     record = Record(
         id=point.id,
         settings=point.settings.flat,
         has_model=stored is not None,
         warnings=list(dict.fromkeys(_storable(warning.message) for warning in caught)),
         code_hashes=point.code_hashes,
-        versions=versions,
+        versions=_versions(),
         finished=datetime.now(UTC).isoformat(),
         seconds=time.perf_counter() - start,
         **found,
     )
     return record, stored
+
+
+@cache
+def _versions() -> dict[str, str]:
+    versions = {name: import_module(name).__version__ for name in LIBRARIES}
+    return versions | {
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.machine()}",
+    }
 
 
 def _storable(message: Any) -> str:

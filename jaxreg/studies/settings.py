@@ -119,6 +119,7 @@ class SweepJob(Job):
     one_se: bool = False
     per_target: bool = False
     fold_lam: Literal["same", "per_row"] = "same"
+    standard_errors: bool = False
     tol: Tolerance | None = None
 
 
@@ -140,8 +141,10 @@ class TrainJob(Job):
 class TuneJob(Job):
     kind: Literal["tune"]
     feature_groups: dict[str, Names] = {}
-    cv: FoldCount = 5
+    cv: FoldCount | Literal["loo"] = 5
     standardize: bool = True
+    standard_errors: bool = False
+    tol: Tolerance | None = None
 
 
 class CurveJob(Job):

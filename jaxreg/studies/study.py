@@ -107,12 +107,14 @@ class Study:
 
     @staticmethod
     def settings_of(record: Record, axes: list[str]) -> dict[str, Any]:
-        """The point's value on each axis. A list or a table is given as JSON."""
+        """The point's value on each axis. Names are joined; any other list, or a table, is given as JSON."""
         values = {}
         for axis in axes:
             section, name, *entry = axis.split(".", 2)
             value = record.settings.get(f"{section}.{name}")
             value = (value or {}).get(entry[0]) if entry else value
+            if isinstance(value, list) and all(isinstance(item, str) for item in value):
+                value = ", ".join(value)
             values[axis] = json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
         return values
 
