@@ -10,6 +10,7 @@ import numpy as np
 from jaxreg.errors import ConvergenceError, InputError
 from jaxreg.jobs.cells import Answer, Cells
 from jaxreg.jobs.held_out import mean_terms
+from jaxreg.jobs.inference import Inferrer, as_returned
 from jaxreg.jobs.task import Task
 from jaxreg.model import Params
 from jaxreg.results.fit import Fit
@@ -82,7 +83,7 @@ class Path:
     points: list[Point | None]
     outputs: tuple[int, ...]
     total: float  # the sum of the rows' weights
-    infer: Callable | None = None  # from a Fit to its inference
+    infer: Inferrer | None = None
 
     def params(self) -> Params:
         sd = self.template.feature_sd
@@ -112,10 +113,12 @@ class Path:
             penalty = template.model.penalty((w[targets] * (sd if template.standardize else 1)).T)
             cost += point.loss[targets].sum() + self.lams[i] * penalty / self.total
             error = max(error, point.error)
-        params = Params(np.ascontiguousarray(w.T).reshape(-1, *self.outputs), b.reshape(self.outputs)[()])
+        params = as_returned(Params(w, b), self.outputs)
         lam = self.lams[index] if index.ndim else float(self.lams[index])
         fit = replace(template, params=params, lam=lam, cost=float(cost), solver_error=float(error))
-        return fit if self.infer is None else replace(fit, _infer=partial(self.infer, fit))
+        if self.infer is None:
+            return fit
+        return replace(fit, _infer=partial(self.infer, Params(w, b), np.copy(lam)))  # copies the caller lacks
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the parameters, and nothing from which the rows could be had."""
@@ -140,4 +143,4 @@ def make_path(task: Task, lams: np.ndarray, found: list[Point | None]) -> Path:
         dtype=task.placement.dtype.name,
         feature_sd=task.spread.sd,
     )
-    return Path(template, lams, found, task.outputs, float(data.weights.sum()))
+    return Path(template, lams, found, task.outputs, float(data.weights.sum()), Inferrer.of(task))

@@ -1,22 +1,28 @@
-"""Leave-one-out scores: in closed form where there is one, and otherwise by refitting."""
+"""Leave-one-out scores: in closed form where there is one, and otherwise by refitting or by a Newton step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from jaxreg.errors import InputError
+from jaxreg.errors import InputError, warn
 from jaxreg.jobs.cells import Answer
 from jaxreg.jobs.task import Task
 from jaxreg.limits import require_memory
+from jaxreg.rows.lanes import in_lanes
 from jaxreg.scores import Score
+from jaxreg.solvers.sensitivity.curvature import Surface
+from jaxreg.solvers.sensitivity.leave_out import left_out
 
 MOST_REFITS = 5000
+LARGEST_IN_LANES = 1500  # parameters; each lane holds several matrices of this order
+FEW_REFITS = 64  # rows that cv="alo" may refit: enough for the lone members of rare categories
 
 
-def has_closed_form(task: Task, factors: np.ndarray) -> bool:
-    """`factors` scale λ in each fold; the closed form needs one λ for all."""
+def has_closed_form(task: Task, factors: np.ndarray, exact: bool) -> bool:
+    """`factors` scale λ in each fold. The closed form needs one λ for all, and keeps all rows' scaling."""
     ridge = task.model.name == "linear" and task.model.penalty.ratio == 0
-    return ridge and not task.standardize and np.ptp(factors) == 0
+    return ridge and not (exact and task.standardize) and np.ptp(factors) == 0
 
 
 def check_refits(count: int) -> None:
@@ -25,6 +31,20 @@ def check_refits(count: int) -> None:
             f"cv='loo' would refit {count:,} times here, and the limit is {MOST_REFITS:,}. "
             "Use cv='alo', its close approximation, or a number of folds."
         )
+
+
+def affordable(unknown: np.ndarray, lams: np.ndarray, plain_ridge: bool) -> np.ndarray:
+    """Of the `unknown` (L, rows), those that cv="alo" refits: the λ that need fewest, while rows are few."""
+    order = np.argsort(unknown.sum(axis=1), kind="stable")
+    needed = np.logical_or.accumulate(unknown[order]).sum(axis=1)
+    dropped = np.isin(np.arange(len(lams)), order[needed > (MOST_REFITS if plain_ridge else FEW_REFITS)])
+    if dropped.any():
+        warn(
+            f"cv='alo' has no score for {dropped.sum()} of the lam, at {lams[dropped].max():g} and below: "
+            "many rows there have a leverage of 1, as when the fit passes through them. "
+            "Those lam are left out; use a number of folds to score them."
+        )
+    return unknown & ~dropped[:, None]
 
 
 @dataclass
@@ -53,7 +73,9 @@ class SingleRows:
     def add(self, at: np.ndarray, rows: np.ndarray, z: np.ndarray) -> None:
         """z is (rows, len(at), k)."""
         score, y, weights = self.score, self.task.data.y[rows], self.task.data.weights[rows]
-        if score.additive:
+        if score.name == "accuracy" and score.additive:  # a comparison would turn NaN into a class
+            z = np.where(np.isnan(z).any(axis=2, keepdims=True), np.nan, score.terms(z, y))
+        elif score.additive:
             z = score.finish(score.terms(z, y), lambda: self._variance)
         elif not self._pooled:
             blank = np.isnan(z).any(axis=2, keepdims=True)
@@ -66,9 +88,35 @@ class SingleRows:
         else:
             self.kept[np.ix_(at, columns)] = z.swapaxes(0, 1)
 
-    def add_refit(self, answer: Answer) -> None:
-        row = np.flatnonzero(answer.test)
-        self.add(answer.at, row, next(answer.predictor.at(row, len(answer.at))))
+    def add_refit(self, answer: Answer, among: np.ndarray | None = None) -> None:
+        """`among` are the positions of the λ that were refitted, if not all were."""
+        row, at = np.flatnonzero(answer.test), answer.at if among is None else among[answer.at]
+        self.add(at, row, next(answer.predictor.at(row, len(at))))
+
+    def add_newton_steps(
+        self,
+        surface: Surface,
+        solved: dict[int, Callable],
+        lams: np.ndarray,
+        factors: np.ndarray,
+        advance: Callable,
+    ) -> None:
+        """From the all-rows parameters at each `solved` position."""
+        task, used = self.task, np.flatnonzero(self.task.used)
+        per_row = np.ones(len(task.used))
+        per_row[used] = factors
+
+        def one(at: int) -> None:
+            self.add(
+                np.array([at]),
+                used,
+                left_out(surface, solved[at](slice(None)), lams[at], per_row)[used, None],
+            )
+            advance(1)
+
+        positions, size = list(solved), surface.k * min(task.data.X.shape)
+        for some in positions[:1], positions[1:]:  # the first makes what the others share
+            list(in_lanes(one, some, task.placement, len(used) * size**2 * (size <= LARGEST_IN_LANES)))
 
     def add_closed_form(self, answer: Answer) -> None:
         leave_one_out, y = answer.piece.leave_one_out, self.task.data.y
@@ -84,8 +132,8 @@ class SingleRows:
         list(answer.piece.rows.each(one_block, np.flatnonzero(self.task.used)))
 
     def unknown(self, solved: np.ndarray) -> np.ndarray:
-        """The rows, by their fold number, that still lack a value at one of the `solved` λ."""
-        return np.flatnonzero(np.isnan(self.kept.sum(axis=2))[solved].any(axis=0))
+        """(L, folds): where a row still lacks a value at one of the `solved` λ."""
+        return np.isnan(self.kept).any(axis=2) & solved[:, None]
 
     def scores(self) -> tuple[np.ndarray, np.ndarray]:
         """(L, folds, targets) and each fold's weight. One row has no AUC, so that is pooled into one fold."""

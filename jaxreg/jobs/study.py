@@ -11,6 +11,7 @@ from jaxreg.inputs import Data
 from jaxreg.jobs import path, single_rows
 from jaxreg.jobs.cells import Answer, Cells
 from jaxreg.jobs.held_out import Predictor, evaluate
+from jaxreg.jobs.inference import surface_of
 from jaxreg.jobs.task import Task
 from jaxreg.progress import progress
 from jaxreg.rows.rows import Rows
@@ -81,10 +82,14 @@ def run(task: Task, lams: np.ndarray, plan: Plan) -> Study:
             np.array([[data.weights @ side for side in fold] for fold in folds]).reshape(-1, 2).T
         )
     factors = trained / data.weights.sum() if plan.per_row else np.ones(len(trained))
-    closed = plan.kind == "loo" and single_rows.has_closed_form(task, factors)
+    closed = one_row and single_rows.has_closed_form(task, factors, exact=plan.kind == "loo")
+    stepped = plan.kind == "alo" and not closed
     if plan.kind == "loo" and not closed:
         single_rows.check_refits(len(folds))
-    count = 0 if closed or plan.kind == "alo" else len(folds)
+    if stepped:
+        surface = surface_of(task, task.spread)
+        surface.check_size()
+    count = 0 if closed or stepped else len(folds)
 
     cells, found = Cells.unsolved(task, lams, count + 1), {}
     rows = single_rows.SingleRows(task, score, len(lams)) if one_row else None
@@ -109,11 +114,14 @@ def run(task: Task, lams: np.ndarray, plan: Plan) -> Study:
         return None
 
     everything = Folds(count + 1, lambda f: folds[f] if f < count else (task.used, task.used))
-    with progress("Fitting", len(lams) * (count + 1)) as advance:
+    with progress("Fitting", len(lams) * (count + 1 + stepped)) as advance:
         cells.solve(everything, np.r_[factors[:count], 1], use, advance)
         path.add_offset_rounding(task, cells, found)
-        if closed and rows is not None:
-            _finish_closed_form(cells, rows, folds, factors, advance)
+        if stepped and rows is not None:
+            solved = {int(i): found[i].params for i in np.flatnonzero(cells.converged[:, 0])}
+            rows.add_newton_steps(surface, solved, lams, factors, advance)
+        if count == 0 and rows is not None:
+            _finish_single_rows(cells, rows, plan, factors, closed, advance)
 
     good = cells.converged
     points = [replace(found[i], error=cells.error[i, -1]) if good[i, -1] else None for i in range(len(lams))]
@@ -126,24 +134,40 @@ def run(task: Task, lams: np.ndarray, plan: Plan) -> Study:
     return Study(cells, points, scores, fold_weights, train_score)
 
 
-def _finish_closed_form(
-    cells: Cells, rows: single_rows.SingleRows, folds: Folds, factors: np.ndarray, advance: Callable
+def _finish_single_rows(
+    cells: Cells,
+    rows: single_rows.SingleRows,
+    plan: Plan,
+    factors: np.ndarray,
+    closed: bool,
+    advance: Callable,
 ) -> None:
-    """Refit without each row whose leverage is too near 1 for the closed form. Its error joins all rows'."""
+    """Refit without each row whose leverage is too near 1 for a formula. Its error joins all rows'."""
     task = cells.task
 
-    def solve(some: Folds, scale: np.ndarray, use: Callable[[Answer], None]) -> None:
-        extra = Cells.unsolved(task, cells.lams, len(some))
+    def solve(at: np.ndarray, some: Folds, scale: np.ndarray, use: Callable[[Answer], None]) -> None:
+        extra = Cells.unsolved(task, cells.lams[at], len(some))
         extra.solve(some, scale, use, advance)
-        cells.settled[:, 0] = cells.converged[:, 0] & extra.converged.all(axis=1)
-        cells.error[:, 0] = np.maximum(cells.error[:, 0], extra.error.max(axis=1))
+        cells.settled[at, 0] = cells.converged[at, 0] & extra.converged.all(axis=1)
+        cells.error[at, 0] = np.maximum(cells.error[at, 0], extra.error.max(axis=1))
 
-    if factors[0] != 1:
-        solve(Folds(1, lambda _: (task.used, task.used)), factors[:1], rows.add_closed_form)
+    if closed and factors[0] != 1:
+        every = np.arange(len(cells.lams))
+        solve(every, Folds(1, lambda _: (task.used, task.used)), factors[:1], rows.add_closed_form)
     unknown = rows.unknown(cells.converged[:, 0])
-    if len(unknown):
-        single_rows.check_refits(len(unknown))
-        solve(Folds(len(unknown), lambda f: folds[unknown[f]]), factors[unknown], rows.add_refit)
+    if plan.kind == "loo":
+        single_rows.check_refits(np.count_nonzero(unknown.any(axis=0)))
+    else:
+        unknown = single_rows.affordable(unknown, cells.lams, closed and not task.standardize)
+    at, left_out = np.flatnonzero(unknown.any(axis=1)), np.flatnonzero(unknown.any(axis=0))
+
+    def use(answer: Answer) -> None:
+        wanted = unknown[at[answer.at], left_out[answer.fold]]
+        if wanted.any():
+            rows.add_refit(replace(answer, index=answer.index[wanted]), at)
+
+    if len(at):
+        solve(at, Folds(len(left_out), lambda f: plan.folds[left_out[f]]), factors[left_out], use)
 
 
 def _validate(task: Task, score: Score, held: Data, points: list[path.Point | None]) -> np.ndarray:

@@ -1,0 +1,69 @@
+"""A fit's degrees of freedom and standard errors, computed from the caller's rows when first asked for."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xxhash
+
+from jaxreg.errors import InputError
+from jaxreg.jobs.task import Task
+from jaxreg.model import Params
+from jaxreg.results.fit import Inference
+from jaxreg.rows.lanes import in_lanes
+from jaxreg.rows.precision import working_precision
+from jaxreg.solvers.problem import Moments
+from jaxreg.solvers.sensitivity.curvature import Surface
+from jaxreg.solvers.sensitivity.uncertainty import uncertainty
+
+CHUNK_ENTRIES = 2**21  # hashed in one call; a strided array is copied this much at a time
+
+
+def surface_of(task: Task, spread: Moments) -> Surface:
+    """The cost on all rows."""
+    return Surface(
+        task.problem(task.used[None], task.used[None], np.ones((1, 1)), lambda cells: None), spread
+    )
+
+
+@dataclass(frozen=True)
+class Inferrer:
+    """Holds the caller's arrays, not copies, with a checksum that shows whether they are still the same."""
+
+    task: Task
+    spread: Moments
+    checksum: list
+
+    @classmethod
+    def of(cls, task: Task) -> "Inferrer":
+        return cls(replace(task), task.spread, _checksum(task))  # a new task has cached nothing on a device
+
+    def __call__(self, params: Params, lam: float | np.ndarray) -> Inference:
+        """For w of shape (outputs, n), and b of shape (outputs,)."""
+        task, place = replace(self.task), self.task.placement
+        with working_precision(place.dtype), place.scope(), np.errstate(all="ignore"):
+            if _checksum(task) != self.checksum:
+                raise InputError(
+                    "X or y has been changed since the fit, and degrees of freedom and standard errors are "
+                    "computed from them when first asked for. Fit again, and ask before changing the arrays."
+                )
+            surface = surface_of(task, self.spread)
+            dof, errors = uncertainty(surface, params, np.broadcast_to(lam, len(params.b)))
+        if errors is not None:
+            errors = as_returned(errors, task.outputs)
+        return Inference(dof if surface.squared and task.outputs else float(dof[0]), errors)
+
+
+def as_returned(params: Params, outputs: tuple[int, ...]) -> Params:
+    """From w (outputs, n) and b (outputs,) to the shapes that the caller sees."""
+    return Params(params.w.T.copy().reshape(-1, *outputs), params.b.copy().reshape(outputs)[()])
+
+
+def _checksum(task: Task) -> list:
+    """Of X and y, at the speed of reading them. The weights are the job's own copy."""
+    arrays = [a.T if a.flags.f_contiguous else a for a in (task.data.X, task.data.y)]
+    chunks = [part for a in arrays for part in np.array_split(a, -(-a.size // CHUNK_ENTRIES))]
+
+    def digest(chunk: np.ndarray) -> tuple:
+        return chunk.shape, xxhash.xxh3_64_intdigest(np.ascontiguousarray(chunk).data)
+
+    return list(in_lanes(digest, chunks, task.placement, 10 * chunks[0].size))
