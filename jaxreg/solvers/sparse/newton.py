@@ -44,6 +44,7 @@ class Rules(NamedTuple):
     dtype: Any  # of the Hessian
     convex: bool
     flatness: float  # curvature that is granted to a loss whose minimum may be flat
+    short: float  # a step cut to less than this share calls for damping
     cheap: bool  # a new Hessian costs no more than a step
     trusting: bool  # this is the cells' first attempt
     rng: np.random.Generator
@@ -53,7 +54,7 @@ class Outcome(NamedTuple):
     """For each cell (G, A). It knows nothing of the variables outside the working set."""
 
     theta: np.ndarray
-    value: np.ndarray  # of the losses
+    value: np.ndarray  # of the losses, or a little more
     step: np.ndarray  # the relative size of the next step
     rounding: np.ndarray  # the relative error that rounding could hide; infinite if the step is no measure
     drift: np.ndarray  # how far the slope of a column of unit size may be from its value at the minimizer
@@ -84,10 +85,18 @@ class Round:
         self.lasso, self.ridge = lams[..., None] * scales.lasso, lams[..., None] * scales.ridge
         self.outputs = output[:, None] == np.unique(output)
 
-    def run(self, theta: np.ndarray, point: Point, damping: np.ndarray, aim: np.ndarray) -> Outcome:
-        """From θ, where the cost was last evaluated. `damping` is (G, 1), and `aim` is each cell's error."""
-        rules, scales, alone = self.rules, self.scales, theta.shape[1] == 1
-        tableau, made_at, value, history = self._tableau(theta, damping), theta, point.value, []
+    def run(self, guess: np.ndarray, safe: tuple, damping: np.ndarray, aim: np.ndarray) -> Outcome:
+        """From `guess`, unless the pair `safe`, a θ and its losses, costs less.
+
+        `damping` (G, 1) is added to the curvature, and `aim` is the error wanted in each cell.
+        """
+        rules, scales, alone = self.rules, self.scales, guess.shape[1] == 1
+        theta, point, ceiling = guess, self.cost.at(guess), safe[1] + self._penalty(safe[0])
+        if (wild := ~(point.value + self._penalty(guess) <= ceiling + 1e-4 * np.abs(ceiling))).any():
+            theta = np.where(wild[..., None], safe[0], guess)
+            point = self.cost.at(theta)
+        tableau, made_at, history = self._tableau(theta, damping), theta, []
+        total = point.value + self._penalty(theta)
         last, blocked, stiffer = np.inf, np.zeros(aim.shape, bool), np.zeros(aim.shape)
         for count in range(PATIENCE + 1):
             gradient = point.gradient + self.ridge * theta
@@ -107,7 +116,7 @@ class Round:
                 point = self.cost.at(theta, valued=False)
             else:
                 theta, point, length = self._search(theta, point, step, fall, moving)
-                cut, value = moving & (length < 0.2), point.value
+                cut, total = moving & (length < rules.short), point.value + self._penalty(theta)
                 bend = fall / np.sum((step * scales.rms) ** 2, axis=-1) / np.maximum(length, 1e-30)
                 stiffer, blocked = np.where(cut, bend, stiffer), blocked | cut
                 if alone and rules.cheap:
@@ -135,11 +144,11 @@ class Round:
         needless = (error <= aim) | (damping * np.sum(variance * scales.rms**2, axis=-1) < 1)
         return Outcome(
             theta,
-            value,
+            total - self._penalty(theta),
             error,
             np.where(sound & (damping == 0), rounding, np.inf),
             2 * np.sqrt(self.curvature * np.abs(fall)) + TIE * rules.eps * point.noise,
-            np.where(blocked, np.nan_to_num(np.maximum(stiffer, 0), posinf=0), damping / 10 * ~needless),
+            np.where(blocked, np.nan_to_num(np.maximum(stiffer, 0), posinf=0), damping / 30 * ~needless),
             count,
         )
 
@@ -154,22 +163,21 @@ class Round:
         self, theta: np.ndarray, point: Point, step: np.ndarray, fall: np.ndarray, moving: np.ndarray
     ) -> tuple[np.ndarray, Point, np.ndarray]:
         """Shorten each cell's step until its cost falls, or is level within rounding."""
-
-        def penalty(theta: np.ndarray) -> np.ndarray:
-            return np.sum(self.lasso * np.abs(theta) + self.ridge * theta**2 / 2, axis=-1)
-
-        before, length = penalty(theta), moving * 1.0
+        before, length = self._penalty(theta), moving * 1.0
         noise = self.rules.eps ** (3 / 4) * (point.magnitude + before)
         while True:
             trial = np.where(length[..., None] > 0, theta + length[..., None] * step, theta)
             new = self.cost.at(trial)
-            rise = new.value - point.value + penalty(trial) - before
+            rise = new.value - point.value + self._penalty(trial) - before
             bad = (length > 0) & ~((rise <= noise - 1e-4 * length * fall) & np.isfinite(new.noise))
             if not bad.any():
                 return trial, new, length
             parabola = np.nan_to_num(length * fall / (2 * (rise + length * fall)))
             shorter = length * np.clip(parabola, 0.05, 0.5)
             length = np.where(bad, shorter * (shorter > 1e-20) * (fall > 0), length)
+
+    def _penalty(self, theta: np.ndarray) -> np.ndarray:
+        return np.sum(self.lasso * np.abs(theta) + self.ridge * theta**2 / 2, axis=-1)
 
     def _magnified(self, tableau: Tableau, active: np.ndarray, noise: np.ndarray) -> tuple[tuple, np.ndarray]:
         """The sizes of H⁻¹ times random `noise`, and an unbiased estimate of the diagonal of H⁻¹."""

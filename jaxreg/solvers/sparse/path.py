@@ -15,12 +15,13 @@ from jaxreg.solvers.sparse.newton import Round, Rules, Scales
 
 MARGIN = 6  # a cell is done at tol / MARGIN, which allows for a shared Hessian
 ROUGH = 1e-2  # the error at which a cell is good enough to predict from
-ROUNDS, FAILURES = 100, 3  # before a cell is given up, and of cells in a row before its track is
+ROUNDS, FAILURES = 200, 3  # before a cell is given up, and of cells in a row before its track is
 STONES = 48  # the most λ that are put in to bridge gaps in the grid
 LIKELY = 0.9  # a zero joins the working set if its slope is predicted to reach this share of its threshold
 FEW = 40  # variables; up to here a working set saves nothing
 CHEAP = 4e6  # operations that cost about as much as the bookkeeping of a round
 WORKSPACE = 2**23  # values of z in one round
+FLATNESS = 1e-8  # Huber's loss can be flat at its minimum; this much curvature makes the step finite
 SINGLE_FROM = 1e7  # operations in a Hessian; from here float32 is tried first
 
 
@@ -97,7 +98,7 @@ class Path:
     def _allocate(self, lams: np.ndarray, wanted: np.ndarray) -> None:
         self.lams, self.wanted = lams, wanted
         self.theta, self.gradient = (np.zeros((*lams.shape, self.scales.lasso.shape[1])) for _ in range(2))
-        self.value, self.error = np.full((2, *lams.shape), np.inf)
+        self.value, self.step, self.error = np.full((3, *lams.shape), np.inf)
         self.damping, self.drift, self.rounds = np.zeros((3, *lams.shape))
         self.known, self.settled = np.zeros((2, *lams.shape), bool)
         self.open = ~self.known
@@ -184,65 +185,53 @@ class Path:
         return chosen[np.argsort(-(theta[:, theta.shape[1] // 2, chosen] != 0).sum(axis=0), kind="stable")]
 
     def _round(self, track: np.ndarray, cells: np.ndarray, null: bool) -> Walk:
-        problem, tracks, d = self.problem, self.tracks, self.problem.rows.width
-        here = track[:, None], cells
+        """Improve the `cells` (G, A) on one working set, and then check them against every variable."""
+        here, tol, d = (track[:, None], cells), self.problem.tol, self.problem.rows.width
         theta, gradient, near = self._predict(*here)
-        lams, live = self.lams[here], self.scales.live[here[0]]
+        lams, live, rms = self.lams[here], self.scales.live[here[0]], self.scales.rms[here[0]]
         bound = lams[..., None] * self.scales.lasso[here[0]]
         free = (self.scales.live & (self.scales.lasso == 0)).any(axis=0)
         free[::d] = True
-        drift = np.where(np.isfinite(self.value[here]), self.drift[here], 0)[..., None]
-        urge = ((np.abs(gradient) + drift * self.scales.rms[here[0]]) / bound * live).max(axis=(0, 1))
+        urge = ((np.abs(gradient) + self.drift[here][..., None] * rms) / bound * live).max(axis=(0, 1))
         variables = np.flatnonzero(free) if null else self._working_set(theta, urge, free)
         p = len(variables)
-        require_memory(
-            32 * len(track) * p**2, f"the curvature of {p:,} selected weights", "Use a larger lam."
-        )
+        require_memory(32 * len(track) * p**2, f"the curvature of {p:,} weights", "Use a larger lam.")
 
-        scales = self.scales.of(track, variables)
-        cost = tracks.cost(tracks.folds[track], tracks.targets[track], variables)
-        theta = theta[..., variables]
-        point = cost.at(theta)
-        if (wild := ~(point.value <= self.value[near] + 1e-3 * np.abs(self.value[near]))).any():
-            theta = np.where(wild[..., None], self.theta[near][..., variables], theta)
-            point = cost.at(theta)
-
-        place, work = problem.rows.placement, len(track) * p * p * (tracks.rows + p)
-        single = self.single and tracks.rows and work > SINGLE_FROM
-        flatness = np.sqrt(np.finfo(float).eps) * (problem.model.name == "huber")
-        dtype = np.float32 if single else np.float64
-        trusting = tracks.shape.convex and not (flatness or self.rounds[here].any())
-        rules = Rules(place.eps, dtype, tracks.shape.convex, flatness, work < CHEAP, trusting, self.rng)
-        aim = np.where(self.wanted[cells], problem.tol / MARGIN, max(ROUGH / 10, problem.tol / MARGIN))
-        aim = (
-            np.where(self.rounds[here] > 1, aim / 1000, aim)
-            if not null
-            else np.full(lams.shape, place.eps**0.75)
-        )
-        damping = self.damping[here].max(axis=1, keepdims=True)
-        found = Round(cost, scales, variables // d, lams, rules).run(theta, point, damping, aim)
-
+        cost = self.tracks.cost(self.tracks.folds[track], self.tracks.targets[track], variables)
+        rules = self._rules(len(track) * p * p * (self.tracks.rows + p), self.rounds[here].any())
+        enough = np.where(self.wanted[cells], tol / MARGIN, max(ROUGH / 10, tol / MARGIN))
+        # A cell that was near enough, but is still open, needs more digits to tell which variables are zero.
+        aim = np.full(lams.shape, rules.eps**0.75) if null else np.minimum(enough, self.step[here] / 100)
+        newton = Round(cost, self.scales.of(track, variables), variables // d, lams, rules)
+        safe = self.theta[near[0][..., None], near[1][..., None], variables], self.value[near]
+        found = newton.run(theta[..., variables], safe, self.damping[here].max(axis=1, keepdims=True), aim)
         self.reach = np.clip(self.reach * (1.5 if found.steps < 4 else 1 if found.steps < 6 else 0.7), 1, 4)
 
         gradient = yield cost
-        outside = (np.abs(gradient) + found.drift[..., None] * self.scales.rms[here[0]] > bound) & live
+        outside = (np.abs(gradient) + found.drift[..., None] * rms > bound) & live
         outside[..., variables] = False
-        complete = null | ~outside.any(axis=-1)
-        enough = np.where(self.wanted[cells], problem.tol / MARGIN, max(ROUGH / 10, problem.tol / MARGIN))
-        settled = (
-            complete & (found.step <= np.maximum(enough, 3 * found.rounding)) & np.isfinite(found.rounding)
-        )
-        if single:
-            settled &= found.rounding < problem.tol
+        error = np.where(null | ~outside.any(axis=-1), found.step + found.rounding, np.inf)
+        floor = 3 * found.rounding * (rules.dtype == np.float64 or found.rounding < tol)
+        settled = np.isfinite(error) & (found.step <= np.maximum(enough, floor))
         self.theta[here] = 0
         self.theta[here[0][..., None], cells[..., None], variables] = found.theta
         self.gradient[here], self.value[here], self.damping[here] = gradient, found.value, found.damping
-        self.drift[here] = found.drift
-        self.error[here] = np.where(complete, found.step + found.rounding, np.inf)
-        self.known[here], self.settled[here], self.open[here] = (
-            settled | (found.step < ROUGH),
-            settled,
-            ~settled,
+        self.drift[here], self.step[here], self.error[here] = found.drift, found.step, error
+        self.known[here], self.settled[here] = settled | (found.step < ROUGH), settled
+        self.open[here] = ~settled
+
+    def _rules(self, work: float, again: bool) -> Rules:
+        """For a round whose Hessians take `work` operations."""
+        convex, huber = self.tracks.shape.convex, self.problem.model.name == "huber"
+        return Rules(
+            eps=self.problem.rows.placement.eps,
+            dtype=np.float32 if self.single and self.tracks.rows and work > SINGLE_FROM else np.float64,
+            convex=convex,
+            flatness=FLATNESS * huber,
+            short=0.2 if huber else 1e-3,
+            cheap=work < CHEAP and self.problem.model.name != "linear",
+            trusting=convex and not (huber or again),
+            rng=self.rng,
         )
 
 

@@ -13,6 +13,7 @@ from jaxreg.solvers import lapack
 GREEDY_STEPS = 16  # that may change many variables at once, before a cell turns to one at a time
 LOOPED_FROM = 32  # unknowns; from here a call for each system beats one padded call for all
 SHIFT = 8  # in units of H's rounding: added to its diagonal, so that dependent columns can be factored
+SINGULAR = 0.02 / SHIFT  # over H's rounding: an inverse this large means dependent columns
 
 
 class Minimum(NamedTuple):
@@ -34,11 +35,14 @@ class Tableau:
         self.scale = np.where(size > np.finfo(H.dtype).tiny, size, 1)[:, None] ** -0.5
         H *= self.scale.astype(H.dtype)
         H *= self.scale.astype(H.dtype).mT
-        self.base, self.probe = base[:, None], rng.standard_normal(H.shape[-1])
-        self.eps = float(np.finfo(H.dtype).eps)
+        self.probe, self.eps = rng.standard_normal(H.shape[-1]), float(np.finfo(H.dtype).eps)
+        _diagonal(H)[:] += SHIFT * self.eps
         b = np.flatnonzero(base.any(axis=0)).max(initial=0) + 1
-        common = int(np.cumprod(base.all(axis=0)).sum())
         R, self.shift = _inverse_root(H, base[:, :b], SHIFT * self.eps)
+        if convex and (dependent := _diagonal(R) ** 2 > SINGULAR / self.eps).any():
+            base[:, :b] &= ~dependent  # they would cost every cell its digits
+            R = _inverse_root(H, base[:, :b], SHIFT * self.eps)[0]
+        self.base, common = base[:, None], int(np.cumprod(base.all(axis=0)).sum())
         rest = ~base[:, None, common:]
         V = np.concatenate([-R[..., :common], R @ H[:, :b, common:] * rest], axis=2)
         V[..., common:b] -= R[..., common:]
@@ -69,12 +73,13 @@ class Tableau:
             given = np.stack([np.where(active, -g - bound * sign, -start), self.probe * active], axis=2)
             other = self._exchange(active, given, busy[..., 0])
             goal, slope, null = (start + other[:, :, 0]) * active, g + other[:, :, 0], other[:, :, 1] * active
-            excess = np.where(active, -np.inf, np.abs(slope) - bound - slack)
+            level = slack + 4 * SHIFT * self.eps * np.abs(goal - start).max(axis=-1, keepdims=True)
+            excess = np.where(active, -np.inf, np.abs(slope) - bound - level)
             wrong = (goal * sign < 0) & (careful | (bound > 0))
-            singular = (np.abs(null).max(axis=-1, keepdims=True) > 0.02 / (SHIFT * self.eps)) & ~stiff
+            singular = (np.abs(null).max(axis=-1, keepdims=True) > SINGULAR / self.eps) & ~stiff
             blocked = wrong.any(axis=-1, keepdims=True)
             done = busy & ~(blocked | singular | (excess > 0).any(axis=-1, keepdims=True))
-            x, marginal = np.where(done, goal, x), np.where(done, excess > -2 * slack, marginal)
+            x, marginal = np.where(done, goal, x), np.where(done, excess > -2 * level, marginal)
             busy = busy & ~done
             if not busy.any():
                 break
@@ -143,7 +148,6 @@ class Tableau:
 def _inverse_root(H: np.ndarray, base: np.ndarray, shift: float) -> tuple[np.ndarray, np.ndarray]:
     """R with RᵀR = the inverse of H on `base`, after H's diagonal has been shifted enough to allow it."""
     b, shifts = base.shape[1], np.full(len(H), shift)
-    _diagonal(H)[:] += shift
 
     def on_base(g: Any) -> np.ndarray:
         block = H[g, :b, :b].copy() if base.all() else H[g, :b, :b] * base[g, None, :] * base[g, :, None]
