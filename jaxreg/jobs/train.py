@@ -91,6 +91,8 @@ def train(
         grid = replace(grid, settings=grid.settings._replace(rate=1 / _require_known(curvature())))
 
     with placed(X, device, dtype, mesh) as placement:
+        if placement.is_shared:  # each process would cut the loop into stretches by its own clock
+            raise InputError("train runs in one process. Give a mesh of this process's devices only.")
         params = read_starts(built, data, init, grid.seeds, placement.dtype)
         runs, records = len(grid.seeds) * len(grid.settings.lam), steps // record_every + 1
         settings = jax.tree.map(placement.put, grid.settings)
