@@ -13,7 +13,7 @@ from jaxreg.solvers.problem import Piece, Problem, stored
 from jaxreg.solvers.row_loss import probe
 from jaxreg.solvers.sparse.costs import GramCost, RowCost, Table
 from jaxreg.solvers.sparse.newton import Scales
-from jaxreg.solvers.sparse.path import Path, Tracks, together
+from jaxreg.solvers.sparse.path import Path, together
 
 LOCKSTEP = 2e5  # entries of X, or of its Gram matrix, over all the tracks that advance together
 TOGETHER = 4  # tracks that share a pass over a large X
@@ -37,8 +37,7 @@ def solve(problem: Problem) -> Iterator[Piece]:
 
 def largest_lam(problem: Problem) -> float:
     """The smallest λ at which every penalized weight is zero, on the problem's first fold."""
-    batches, _, _ = _batches(problem.part(0), by_gram=False)
-    paths = [Path(tracks) for tracks in batches]
+    paths, _, _ = _batches(problem.part(0), by_gram=False)
     together([path.find_top() for path in paths])
     return max(float(path.top.max()) for path in paths)
 
@@ -48,7 +47,7 @@ def _pieces(problem: Problem, by_gram: bool) -> list[Piece]:
     batches, columns, tests = _batches(problem, by_gram)
 
     def one_lane(numbers: np.ndarray) -> list[tuple]:
-        paths = [Path(batches[i]) for i in numbers]
+        paths = [batches[i] for i in numbers]
         together([path.descend() for path in paths])
         return [path.answers for path in paths]
 
@@ -72,7 +71,7 @@ def _pieces(problem: Problem, by_gram: bool) -> list[Piece]:
     return pieces
 
 
-def _batches(problem: Problem, by_gram: bool) -> tuple[list[Tracks], list[Columns], list[squares.Gram]]:
+def _batches(problem: Problem, by_gram: bool) -> tuple[list[Path], list[Columns], list[squares.Gram]]:
     """The tracks in order, each fold's columns, and the Gram matrices of the test rows if any were made."""
     F, d, linear = len(problem.train), problem.rows.width, problem.model.name == "linear"
     if by_gram:
@@ -86,7 +85,7 @@ def _batches(problem: Problem, by_gram: bool) -> tuple[list[Tracks], list[Column
     targets, k = (problem.k, 1) if linear else (1, problem.k)
     shape = probe(problem)
 
-    def tracks(numbers: np.ndarray) -> Tracks:
+    def path(numbers: np.ndarray) -> Path:
         folds, target = np.divmod(numbers, targets)
         mine = [columns[f] for f in folds]
         each = [(c.lasso, c.ridge, c.live, c.rms, np.r_[0, c.spread.sd], c.gauge[0]) for c in mine]
@@ -95,12 +94,12 @@ def _batches(problem: Problem, by_gram: bool) -> tuple[list[Tracks], list[Column
             live[:, -d:] &= lasso[:, -d:] > 0
         total, unit = np.array([(c.total, c.unit[t]) for c, t in zip(mine, target, strict=True)]).T[..., None]
         scales = Scales(lasso, ridge, live, rms, sd, mean, total, unit, problem.shift[target, None])
-        return Tracks(problem, folds, target, scales, shape, cost, rows)
+        return Path(problem, folds, target, scales, shape, cost, rows)
 
     count = int(np.clip(np.ceil(F * targets * k * d * max(rows, d) / LOCKSTEP), 1, F * targets))
     if rows >= 2 * d:  # tall folds select much the same columns, so they can share a working set
         count = min(count, max(LANES, F * targets // TOGETHER))
-    return [tracks(numbers) for numbers in np.array_split(np.arange(F * targets), count)], columns, grams[F:]
+    return [path(numbers) for numbers in np.array_split(np.arange(F * targets), count)], columns, grams[F:]
 
 
 def _squared_error(problem: Problem, theta: np.ndarray, test: squares.Gram) -> np.ndarray:

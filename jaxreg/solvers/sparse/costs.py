@@ -4,6 +4,7 @@ A track is one path: a fold, and for `linear` one target. Variable v is output v
 θ is (G, A, p), and each of the G groups belongs to one track.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -76,7 +77,7 @@ class Table:
         self.linear = problem.model.name == "linear"
         self.k = 1 if self.linear else problem.k
         used = np.flatnonzero(problem.train.any(axis=0))
-        size = padded(min(len(used), BLOCK_ROWS), 2 * STRIP)
+        size = padded(math.ceil(len(used) / math.ceil(len(used) / BLOCK_ROWS)), 2 * STRIP)
         self.X = problem.rows.by_column(used, size)
         index = np.resize(used, (len(self.X), size))
         real = (np.arange(index.size) < len(used)).reshape(index.shape)
