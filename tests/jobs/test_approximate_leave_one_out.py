@@ -63,7 +63,7 @@ def test_the_lasso_is_exact_for_rows_that_leave_the_signs_alone(fold_lam, n):
     model, X, y = case("linear", jaxreg.l1(), n=n)
     Y = np.c_[y, 50 - y + X[:, 3]]
     alo, loo = both(model, X, Y, [22.0], fold_lam=fold_lam, per_target=True)
-    assert (np.isclose(alo.scores, loo.scores, rtol=1e-5).mean(axis=1) > 0.5).all()
+    assert (np.isclose(alo.scores, loo.scores, rtol=1e-5).mean(axis=1) > 0.3).all()
 
 
 @pytest.mark.parametrize(

@@ -107,7 +107,13 @@ def test_wide_data_matches_the_dense_formula(name):
 @pytest.mark.parametrize("ratio", [1, 0.6])
 def test_l1_counts_only_the_active_weights(name, ratio):
     X, y, s = rows(name)
-    fit = jaxreg.fit(make(name, jaxreg.elastic_net(ratio)), X + 1, y, 9 / ratio, weights=s)
+    fit = jaxreg.fit(
+        make(name, jaxreg.elastic_net(ratio)),
+        X + 1,
+        y,
+        {"linear": 25, "huber": 15, "custom": 15}.get(name, 9) / ratio,
+        weights=s,
+    )
     assert 0 < np.count_nonzero(fit.params.w) < fit.params.w.size
     assert_matches_formula(fit, X + 1, y, s)
     if ratio == 1:
@@ -118,7 +124,7 @@ def test_l1_counts_only_the_active_weights(name, ratio):
 def test_a_lasso_with_no_weights_left_is_the_mean(intercept):
     X, y, _ = rows("linear")
     fit = jaxreg.fit(jaxreg.linear(jaxreg.l1(), intercept), X, y, 1e4)
-    assert fit.dof == pytest.approx(intercept)
+    assert fit.dof == pytest.approx(float(intercept))
     assert flat(fit.standard_errors()) == pytest.approx([intercept * y.std(ddof=1) / M**0.5, 0, 0, 0, 0])
 
 
