@@ -29,6 +29,7 @@ _HOMES = {
     "train": "jobs.train",
     "Run": "results.run",
     "learning_curve": "jobs.learning_curve",
+    "LearningCurve": "results.learning_curve",
     "tune": "jobs.tune",
     "Tuning": "results.tuning",
     "argmin": "solvers.implicit",

@@ -58,9 +58,11 @@ def _as_float(tangent: Array, like: Array) -> Array:
 
 
 def softmax(z: Array, y: Array) -> Array:
-    """logsumexp(z) − z_y, in margins over the true class, so that no slope cancels to zero."""
+    """logsumexp(z) − z_y, in margins over the true class, so that neither it nor a slope cancels to zero."""
     true = jnp.arange(z.shape[-1]) == y
-    return jax.nn.logsumexp(jnp.where(true, 0, z - jnp.sum(jnp.where(true, z, 0))))
+    margins = jnp.where(true, -jnp.inf, z - jnp.sum(jnp.where(true, z, 0)))
+    top = jax.lax.stop_gradient(jnp.max(margins, initial=0))
+    return top + jnp.log1p(jnp.expm1(-top) + jnp.sum(jnp.exp(margins - top)))
 
 
 def poisson(z: Array, y: Array) -> Array:

@@ -45,23 +45,17 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-_lock = threading.Lock()
-_limit = ExitStack()
-_jobs = 0
+_limiting = threading.Lock()
 
 
 @contextmanager
 def _one_blas_thread() -> Iterator[None]:
-    """Idle BLAS threads spin, and take the cores from XLA's. The limit is per process, so jobs share it."""
-    global _jobs
-    with _lock:
-        if _jobs == 0:
-            _limit.enter_context(_blas().limit(limits=1))
-        _jobs += 1
-    try:
+    """Idle BLAS threads spin, and take the cores from XLA's.
+
+    The limit is per process, and only the thread that set it can lift it, so one job at a time holds it.
+    """
+    with ExitStack() as stack:
+        if _limiting.acquire(blocking=False):
+            stack.callback(_limiting.release)
+            stack.enter_context(_blas().limit(limits=1))
         yield
-    finally:
-        with _lock:
-            _jobs -= 1
-            if _jobs == 0:
-                _limit.close()

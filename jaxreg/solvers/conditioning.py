@@ -12,7 +12,6 @@ from jaxreg.solvers.columns import RESOLUTION, measure, penalty_scales, varying
 from jaxreg.solvers.problem import Basis, Problem
 
 PROBES = 32
-FREEDOM = 1e30  # a free column is ordered as one this much cheaper than any other, which rounds to free
 
 
 def recondition(problem: Problem) -> Problem:
@@ -28,25 +27,33 @@ def recondition(problem: Problem) -> Problem:
     (spread,) = measure(rows, problem.weights, problem.train)
     ridge, live = (
         penalty_scales(problem.model, problem.standardize, spread.sd)[0],
-        np.flatnonzero(varying(rows, spread)),
+        varying(rows, spread),
     )
     rms = np.hypot(spread.mean, spread.sd)
 
-    B, free_rank = np.zeros((len(ridge), 0)), 0
-    if len(live):
-        R = _triangle(rows, weights / spread.total, index)[:, live]
-        free = ridge[live] == 0
-        # Without a penalty, dependence that is hidden by the rounding of large values must count too.
-        hidden = np.where(free | (problem.lams[0, 0] == 0), np.abs(rows.centre[live]), 0)
-        size, resolution = rms[live] + hidden, max(RESOLUTION, 10 * rows.placement.eps)
-        cheapness = _cheapness(ridge[live], rms[live], spread.sd[live] if problem.standardize else 1.0)
-        independent = _least_penalty_span(_row_space(R / size, resolution) * size, cheapness)
-        B = np.zeros((len(ridge), min(independent.shape[1], len(R))))
-        if B.size:
-            B[live] = independent @ _graded_rotation(R @ independent)
-        free_rank = len(_row_space((R / size)[:, free], resolution)) if free.any() else 0
+    free = ridge == 0
+    # Without a penalty, dependence that is hidden by the rounding of large values must count too.
+    size = rms + np.where(free | (problem.lams[0, 0] == 0), np.abs(rows.centre), 0)
+    # Ties among free columns are broken as an equal penalty on them would break them.
+    ties = np.where(spread.sd > 0, spread.sd, rms) if problem.standardize else 1.0
+    cheapness = 1 / np.where(free, ties, np.sqrt(ridge))
+    R, resolution = _triangle(rows, weights / spread.total, index), max(RESOLUTION, 10 * rows.placement.eps)
 
-    penalty = np.r_[np.zeros(min(free_rank, B.shape[1])), np.ones(max(0, B.shape[1] - free_rank))]
+    def basis_of(R: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        space = _row_space(R[:, columns] / size[columns], resolution) * size[columns]
+        B = np.zeros((len(ridge), len(space)))
+        if len(space):
+            span = _least_penalty_span(space, cheapness[columns])
+            B[columns] = span @ _graded_rotation(R[:, columns] @ span)
+        return B
+
+    # The free columns come first, and take from the others whatever they can explain.
+    first = basis_of(R, live & free)
+    Q, T = np.linalg.qr(R @ first)
+    explained = Q.T @ R
+    second = basis_of(R - Q @ explained, live & ~free)
+    B = np.c_[first, second - first @ np.linalg.solve(T, explained @ second)]
+    penalty = np.r_[np.zeros(first.shape[1]), np.ones(second.shape[1])]
     length = np.linalg.norm(B * rms[:, None], axis=0)
     B, penalty = B / length, penalty / length**2
     Z, used = np.zeros((len(weights), B.shape[1])), np.flatnonzero(weights + problem.test[0])
@@ -79,8 +86,8 @@ def _row_space(R: np.ndarray, resolution: float) -> np.ndarray:
 
     Entries of C that are only rounding become 0; beside a costly column they would not be small.
     """
-    if len(R) == 0:
-        return R
+    if R.size == 0:
+        return R[:0]
     T, order = qr(R, mode="r", pivoting=True, check_finite=False)
     rank = int(np.sum(np.abs(np.diag(T)) > resolution))
     inverse = solve_triangular(T[:rank, :rank], np.eye(rank), check_finite=False)
@@ -92,19 +99,10 @@ def _row_space(R: np.ndarray, resolution: float) -> np.ndarray:
     return space
 
 
-def _cheapness(ridge: np.ndarray, rms: np.ndarray, unit: Any) -> np.ndarray:
-    """P^(−1/2). Ties among free columns are broken as an equal penalty on them would."""
-    free = ridge == 0
-    cheapness = np.where(free, 1 / np.where(unit > 0, unit, rms), ridge**-0.5)
-    if free.any() and not free.all():
-        cheapness[free] *= FREEDOM * (cheapness * rms)[~free].max() / (cheapness * rms)[free].min()
-    return cheapness
-
-
 def _least_penalty_span(space: np.ndarray, cheapness: np.ndarray) -> np.ndarray:
-    """Columns that span P⁻¹ · (the row space), with BᵀPB = I."""
-    if len(space) in (0, space.shape[1]):
-        return np.diag(cheapness)[:, : len(space)]
+    """Columns that span P⁻¹ · (the row space), with BᵀPB = I. `cheapness` is P^(−1/2)."""
+    if len(space) == space.shape[1]:
+        return np.diag(cheapness)
     graded = (space * cheapness).T
     order = np.argsort(-np.abs(graded).max(axis=1))  # large rows first keeps the small rows' digits
     Q = np.empty_like(graded)

@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxreg.rows.blocks import aligned_zeros, padded
 from jaxreg.rows.lanes import in_lanes
-from jaxreg.solvers import hessians
+from jaxreg.solvers import hessians, lapack
 from jaxreg.solvers.accuracy import sizes
 from jaxreg.solvers.terrain import Bend, Terrain
 
@@ -29,12 +29,6 @@ class DataHessian(NamedTuple):
     floor: np.ndarray  # (m, 1): a row's curvature under this is nothing beside the penalty
     dtype: Any
     theta: np.ndarray  # (k, d), where the curvature is at least that summed
-
-    def holds_at(self, curvature: np.ndarray) -> bool:
-        """Whether the Hessian with this `curvature` is at least a fixed share of the one summed."""
-        return bool(
-            (self.curvature - curvature <= (1 - 1 / DRIFT) * np.abs(self.curvature) + self.floor).all()
-        )
 
 
 class FoldGuide(NamedTuple):
@@ -66,11 +60,12 @@ class Guide:
             theta, np.array([fold.data.theta for fold in self.folds]) if self.exact else np.inf
         )
 
-    def holds_at(self, terrain: Terrain, bend: Bend) -> np.ndarray:
-        if not self.exact:
-            return self.sound
-        here = [fold.data.holds_at(c) for fold, c in zip(self.folds, bend.curvature, strict=True)]
-        return self.sound & np.all(terrain.place.gathered(here), axis=0)
+    def holds_at(self, terrain: Terrain, bend: Bend, lams: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        """For each of the chosen folds, whether the Hessian at `bend` is at least a fixed share of the guide's."""
+        holds = self.sound & folds
+        for f in np.flatnonzero(holds & self.exact):
+            holds[f] = _holds(terrain, f, self.folds[f].data, bend, lams[f])
+        return holds
 
 
 @jax.tree_util.register_dataclass
@@ -137,8 +132,12 @@ def make(
         for dtype in dtypes:
             yield _summed(terrain, here(), lams, np.array([f]), dtype)[0], dtype == place.dtype
 
+    def invert(f: int, data: DataHessian, repair: bool) -> hessians.Inverse | None:
+        H, live = _penalized(terrain, f, data.matrix, lams[f], data.dtype), terrain.columns[f].live
+        return hessians.invert(H, np.tile(live, terrain.problem.k), data.dtype, repair)
+
     def one(f: int) -> FoldGuide:
-        tried = ((data, _invert(terrain, f, data, lams[f], last)) for data, last in attempts(f))
+        tried = ((data, invert(f, data, last)) for data, last in attempts(f))
         data, inverse = next((data, inverse) for data, inverse in tried if inverse is not None)
         columns, k, d = terrain.columns[f], terrain.problem.k, terrain.rows.width
         read = columns.gauge.astype(data.dtype) @ inverse.matrix.reshape(k, d, k * d)
@@ -193,19 +192,29 @@ def _floor(terrain: Terrain, folds: Any, lams: np.ndarray, curvature: np.ndarray
     return np.where(weights > 0, 1e-2 * least * terrain.shape.convex / weights, 0)
 
 
-def _invert(
-    terrain: Terrain, fold: int, data: DataHessian, lam: float, repair: bool
-) -> hessians.Inverse | None:
+def _holds(terrain: Terrain, fold: int, data: DataHessian, bend: Bend, lam: float) -> bool:
+    """Rows may have lost more of their curvature than DRIFT allows, if they gave under half in any direction."""
+    problem, old = terrain.problem, data.curvature
+    lost = ~(old - bend.curvature[fold] <= (1 - 1 / DRIFT) * np.abs(old) + data.floor).all(axis=1)
+    count = sum(terrain.place.gathered(int(lost.sum())))
+    if count == 0 or count > len(lost) / 4 or problem.k > 1 or not terrain.shape.convex:
+        return count == 0
+    arguments = problem.y, bend.z[fold], problem.weights * old[:, 0], problem.train[[fold]] * lost, data.dtype
+    (share,) = hessians.data_hessians(terrain.rows, terrain.loss, *arguments)
+    return lapack.cholesky(_penalized(terrain, fold, data.matrix - 2 * share, lam, data.dtype))
+
+
+def _penalized(terrain: Terrain, fold: int, data: np.ndarray, lam: float, dtype: Any) -> np.ndarray:
     problem, columns, k, d = terrain.problem, terrain.columns[fold], terrain.problem.k, terrain.rows.width
     ridge = lam * columns.ridge
     if problem.model.name == "huber" and problem.basis is not None:
         # Huber's loss can be flat along free columns, and then any point of the flat is a minimizer.
         ridge = np.where(ridge > 0, ridge, np.sqrt(terrain.place.eps) * columns.total * columns.rms**2)
-    H = data.matrix.astype(data.dtype)
-    np.einsum("ii->i", H)[:] += np.tile(ridge, k)
+    H = data.astype(dtype)
+    np.einsum("ii->i", H)[:] += np.tile(ridge + ~columns.live, k)
     if terrain.shape.shift_free:  # stiffen the direction that changes nothing; the descent projects it out
         np.einsum("ajbj->abj", H.reshape(k, d, k, d))[:] += np.diag(H).reshape(k, d).mean(axis=0) / k
-    return hessians.invert(H, np.tile(columns.live, k), data.dtype, repair)
+    return H
 
 
 def _on_device(terrain: Terrain, guides: list[FoldGuide]) -> Inverses:

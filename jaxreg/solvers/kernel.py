@@ -76,7 +76,9 @@ def reduce(problem: Problem, kernel: Kernel, orthogonal: bool) -> Reduced:
     middle = kernel.K @ share
 
     def centred(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        block = kernel.K.copy() if len(left) == len(right) == len(share) else kernel.K[left].take(right, axis=1)
+        block = (
+            kernel.K.copy() if len(left) == len(right) == len(share) else kernel.K[left].take(right, axis=1)
+        )
         block -= middle[left, None]
         block -= middle[right] - share @ middle
         return block
@@ -101,6 +103,15 @@ def reduce(problem: Problem, kernel: Kernel, orthogonal: bool) -> Reduced:
     gauge = (kernel.sketched[train] - share @ kernel.sketched).T @ dual
     gauge_of_free = sketch(PROBES, len(sd))[:, free] * sd[free]
 
+    source = rows
+    if (
+        problem.k > 1
+        and problem.model.name == "linear"
+        and len(others) == 0
+        and isinstance(rows.X, np.ndarray)
+    ):
+        source = replace(rows, X=rows.X.copy())  # such a path is expanded later, when X may have changed
+
     def expand(theta: np.ndarray) -> np.ndarray:
         flat = theta.reshape(-1, theta.shape[-1])
         alpha = np.zeros((len(flat), len(share)))
@@ -108,7 +119,9 @@ def reduce(problem: Problem, kernel: Kernel, orthogonal: bool) -> Reduced:
         alpha -= alpha.sum(axis=1, keepdims=True) * share
         with rows.placement.scope():
             lifted = rows.lift(alpha)
-            w = np.concatenate(list(rows.each_columns(lambda X, part: lifted @ X)), axis=1, dtype=np.float64)
+            w = np.concatenate(
+                list(source.each_columns(lambda X, part: lifted @ X)), axis=1, dtype=np.float64
+            )
         w *= kernel.inverse_penalty
         w[:, free] = flat[:, rank:]
         return w.reshape(*theta.shape[:-1], -1)

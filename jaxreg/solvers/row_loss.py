@@ -15,6 +15,7 @@ from jaxreg.rows.pointwise import per_row
 from jaxreg.solvers.problem import Problem
 
 PROBED_ROWS = 32
+ROUGHNESS = {"linear": 0.0, "logistic": 1.0, "poisson": 1.0, "softmax": 2.0, "huber": np.inf}
 MANY_OUTPUTS = 32  # beyond this, k² entries of L″ for every row would cost more than the passes
 
 
@@ -79,6 +80,7 @@ class Shape(NamedTuple):
     convex: bool
     shift_free: bool  # adding a constant to every output changes nothing, as in softmax
     start: np.ndarray  # (k,): an intercept to start from
+    roughness: float  # the most that log L″ changes for a unit of z; infinite where L″ jumps
 
 
 def probe(problem: Problem) -> Shape:
@@ -93,7 +95,8 @@ def probe(problem: Problem) -> Shape:
         start = odds - odds.mean() if name == "softmax" else odds[1:] - odds[0]
     else:
         start = np.log([share @ y]) if name == "poisson" else np.zeros(k)
-    return Shape(True, name == "softmax", np.nan_to_num(start, neginf=0, posinf=0) * problem.rows.intercept)
+    start = np.nan_to_num(start, neginf=0, posinf=0) * problem.rows.intercept
+    return Shape(True, name == "softmax", start, ROUGHNESS[name])
 
 
 def _probe_custom(problem: Problem, y: np.ndarray) -> Shape:
@@ -111,14 +114,25 @@ def _probe_custom(problem: Problem, y: np.ndarray) -> Shape:
         )
     start = starts[np.argmin(np.where(np.isfinite(totals), totals, np.inf))]
 
-    reach = np.geomspace(1e-3, 1e3 * (1 + np.abs(y).max()), max(8, 128 // k))
-    directions = np.random.default_rng(0).choice([-1.0, 1.0], (len(reach), len(y), k))
+    reach = np.geomspace(1e-3, 1e3 * (1 + np.abs(y).max()), max(48, 128 // k))
+    directions = np.random.default_rng(0).choice([-1.0, 1.0], (len(y), k))
     z = start + reach[:, None, None] * directions
     if y[0].size == k:
         z[:, ::2] += y[::2].reshape(-1, k) - start
     H = per_row(loss.hessian, placement, z.reshape(-1, k), np.concatenate([y] * len(reach)))
+    roughness = _roughness(np.einsum("nkk->n", H).reshape(len(reach), -1), reach, placement.eps)
     H = H[np.isfinite(H).all(axis=(1, 2))]
     eigenvalues = np.linalg.eigvalsh(H)
     rounding = 100 * placement.eps * np.maximum(eigenvalues[:, -1], np.abs(H[: len(y)]).max(initial=0))
     shift_free = k > 1 and bool((np.abs(H.sum(axis=2)).max(axis=1) <= k * rounding).all())
-    return Shape(bool((eigenvalues[:, 0] >= -rounding).all()), shift_free, start * (not shift_free))
+    return Shape(
+        bool((eigenvalues[:, 0] >= -rounding).all()), shift_free, start * (not shift_free), roughness
+    )
+
+
+def _roughness(curvature: np.ndarray, reach: np.ndarray, eps: float) -> float:
+    """Twice the most that is seen between neighbouring probes (reach, rows), where L″ is above its rounding."""
+    finite = np.where(np.isfinite(curvature), curvature, np.nan)
+    clear = finite > eps**0.25 * np.nanmax(finite[0], initial=0)
+    rates = np.abs(np.diff(np.log(np.maximum(finite, 0)), axis=0)) / np.diff(reach)[:, None]
+    return 2 * float(np.nanmax(np.where(clear[1:] | clear[:-1], rates, 0), initial=0))

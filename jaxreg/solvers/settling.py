@@ -24,6 +24,7 @@ class Settled(NamedTuple):
     step: np.ndarray
     error: np.ndarray  # infinite where the guide could not vouch for it
     done: np.ndarray
+    close: np.ndarray  # good enough to start from, vouched for or not
     guide: Guide
 
 
@@ -46,7 +47,11 @@ def settle(
     middle, convex = lams.shape[1] // 2, terrain.shape.convex
     guide = old if old and trusted else _guide(terrain, theta[:, middle], None, lams[:, middle], folds, old)
     found = Settled(
-        theta.copy(), np.zeros_like(theta), np.full(lams.shape, np.inf), np.zeros(lams.shape, bool), guide
+        theta.copy(),
+        np.zeros_like(theta),
+        np.full(lams.shape, np.inf),
+        *np.zeros((2, *lams.shape), bool),
+        guide,
     )
     repairs, rounds = np.zeros(len(lams), int), ROUNDS if alone else SHARED_ROUNDS
     for round_ in range(rounds):
@@ -55,14 +60,19 @@ def settle(
         rounding = _rounding(terrain, theta, guide)
         near = outcome.error <= np.maximum(terrain.problem.tol / MARGIN, 10 * rounding)
         holds, bend = guide.sound, None
-        sure = (trusted and round_ == 0) | (guide.reach(terrain, theta[:, middle]) < np.log(guides.DRIFT))
+        between = trusted and round_ == 0 and not terrain.is_rough
+        sure = between | (guide.reach(terrain, theta[:, middle]) < np.log(guides.DRIFT))
         if not (sure & holds & near.all(axis=1))[folds].all():
-            bend = terrain.bend(theta[:, middle], roughly=guide.single)
-            holds = guide.holds_at(terrain, bend) & (
-                convex | ~moved
-            )  # a saddle shows only in the Hessian at the answer
+            # Where L″ jumps, a step is short only if the curvature lasts beyond it, and at every λ.
+            beyond = (
+                theta - 2 * outcome.step * near[..., None, None] if terrain.is_rough else theta[:, [middle]]
+            )
+            bend = terrain.least_bend(beyond, guide.single and not terrain.is_rough)
+            # A saddle shows only in the Hessian at the answer itself.
+            holds = guide.holds_at(terrain, bend, lams[:, -1], folds & near.any(axis=1) & (convex | ~moved))
         error = np.where(holds[:, None], outcome.error + rounding, np.inf)
-        for kept, new in zip(found[:4], (theta, outcome.step, error, near & (error < np.inf)), strict=True):
+        latest = theta, outcome.step, error, near & (error < np.inf), outcome.error < 0.1
+        for kept, new in zip(found, latest, strict=False):
             kept[folds] = new[folds]
 
         if not guide.exact:  # the check's Newton step is far better than the descent's own

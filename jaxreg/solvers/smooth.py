@@ -73,12 +73,12 @@ class _Path:
         self.terrain, self.problem, self.last_resort = terrain, terrain.problem, last_resort
         self.lams = self.problem.lams
         self.stretches = continuation.stretches(self.lams[0])
-        self.together = terrain.shape.convex and any(
-            len(s.nodes) + len(s.between) > 2 for s in self.stretches
-        )
+        dense = any(len(s.nodes) + len(s.between) > 2 for s in self.stretches)
+        self.together = dense and terrain.shape.convex and not (terrain.is_rough and self.problem.k > 1)
         self.theta = np.zeros((*self.lams.shape, self.problem.k, padded(terrain.rows.width)))
         self.refined = np.zeros_like(self.theta)  # θ less its last step: unchecked, but a better guess
         self.error, self.done = np.full(self.lams.shape, np.inf), np.zeros(self.lams.shape, bool)
+        self.close = np.zeros_like(self.done)
         self.nodes: list[int] = []
 
     def walk(self) -> Iterator[_Fill]:
@@ -133,7 +133,7 @@ class _Path:
                 # Only the guarded descent is sure to improve, so what the other left is used only if it is close.
                 before = self.done[:, at[i - 1], None, None] & (i > 0)
                 start = np.where(before, self.theta[:, at[i - 1]], task.safe[:, i])
-                start = np.where(self.error[:, position, None, None] < 0.1, self.theta[:, position], start)
+                start = np.where(self.close[:, position, None, None], self.theta[:, position], start)
                 lams, resort = self.lams[:, at[i : i + 1]], self.last_resort
                 found = settle(
                     self.terrain, lams, start[:, None], folds, guide, alone=True, last_resort=resort
@@ -151,5 +151,6 @@ class _Path:
             found.error[folds],
             found.done[folds],
         )
+        self.close[cells] = found.close[folds]
         self.refined[cells] = np.where(found.done[..., None, None], found.theta - found.step, 0)[folds]
         return found.guide

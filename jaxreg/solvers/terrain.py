@@ -61,16 +61,15 @@ class Terrain:
         return self._on_device._replace(live=self.place.put(self.setting.live * folds[:, None]))
 
     def reach(self, theta: np.ndarray, other: np.ndarray) -> np.ndarray:
-        """(F,): a bound on |log| of the ratio of any row's curvatures at the two θ, with no pass.
+        """(F,): a bound on |log| of the ratio of any row's curvatures at the two θ, with no pass."""
+        if self.is_rough or not self.shape.convex:
+            return np.full(len(theta), np.inf)
+        return self.shape.roughness * self._longest_row * np.linalg.norm(theta - other, axis=(1, 2))
 
-        It holds for the losses with |L‴| ≤ c L″. For the others there is no bound.
-        """
-        c = {"logistic": 1, "poisson": 1, "softmax": 2}.get(self.problem.model.name)
-        return (
-            c * self._longest_row * np.linalg.norm(theta - other, axis=(1, 2))
-            if c
-            else np.full(len(theta), np.inf)
-        )
+    @property
+    def is_rough(self) -> bool:
+        """Whether L″ jumps, so that the Hessian at one λ says nothing sure about its neighbour's."""
+        return self.shape.roughness == np.inf
 
     @cached_property
     def _longest_row(self) -> float:
@@ -78,6 +77,13 @@ class Terrain:
             lambda X, _: float((X[:, None] @ X[:, :, None]).max()), self._used, np.float32
         )
         return float(np.sqrt(max(squares)))
+
+    def least_bend(self, theta: np.ndarray, roughly: bool) -> Bend:
+        """For θ of shape (F, A, 1, d): each row's least curvature over the λ."""
+        least = self.bend(theta[:, -1], roughly)
+        for i in range(theta.shape[1] - 1):
+            np.minimum(least.curvature, self.bend(theta[:, i], roughly).curvature, out=least.curvature)
+        return least
 
     def bend(self, theta: np.ndarray, roughly: bool = False) -> Bend:
         """At θ of shape (F, k, d). `roughly`, z is summed in float32."""

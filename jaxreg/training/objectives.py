@@ -162,7 +162,10 @@ def objective_of(model: Any, data: Data, placement: Placement, passes: int, runs
     if model.name == "linear" and m >= 2 * width and passes * max(runs, LEAST_RUNS) >= 2 * width:
         parts = [_triangle(rows, data)]
     elif (
-        placement.is_plain and not placement.streams and PART_ROWS < m <= MOST_PARTS * PART_ROWS and m * runs * outputs <= PARTS_ENTRIES
+        placement.is_plain
+        and not placement.streams
+        and PART_ROWS < m <= MOST_PARTS * PART_ROWS
+        and m * runs * outputs <= PARTS_ENTRIES
     ):
         parts = [
             _one_block(rows.map(lambda block, _: block, index), data.y[index], data.weights[index], placement)
