@@ -12,6 +12,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import NullLocator
 
 from jaxreg.plots.curves import LOG_SPAN
 from jaxreg.plots.drawing import LITERAL, LONGEST_NAME, MOST_NAMED, legend
@@ -38,7 +39,7 @@ def study_figures(study: Study) -> list[tuple[str, bytes]]:
     for draw in (_results, _curves, _coefficients):
         figure = Figure(**STUDY_FIGURE)
         if caption := draw(study, figure):
-            figure.axes[0].minorticks_off()  # on a logarithmic axis they take most of the drawing time
+            _plain_ticks(figure.axes[0])
             figures.append((caption, _png(figure)))
     return figures
 
@@ -51,9 +52,16 @@ def _png(figure: Figure) -> bytes:
     return image.getvalue()
 
 
+def _plain_ticks(ax: Axes) -> None:
+    """On a logarithmic axis, minor ticks and typeset powers take most of the drawing time."""
+    for axis in (ax.xaxis, ax.yaxis):
+        if axis.get_scale() != "linear":
+            axis.set(minor_locator=NullLocator(), major_formatter="{x:g}")
+
+
 def _axes(figure: Figure, names_at_left: bool = False) -> Axes:
     """Room for names on one side. The margins are fixed, because a layout engine draws the figure twice."""
-    ax = figure.add_axes((0.3 if names_at_left else 0.08, 0.14, 0.64, 0.83))
+    ax = figure.add_axes((0.3 if names_at_left else 0.08, 0.14, 0.64, 0.8))
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 

@@ -24,6 +24,9 @@ def study_page(study: Study) -> str:
         ("Grid", ", ".join(study.axes) or "none"),
         ("Computing time", f"{sum(record.seconds for record in records):,.1f} s"),
     ]
+    for column in ("verdict", "outcome"):
+        if tally := Counter(row[column] for outcome in outcomes for row in outcome.rows if column in row):
+            summary.append((f"{column.title()}s", ", ".join(f"{n:,} {word}" for word, n in tally.items())))
     notes = [note for record in records for note in record.notes]
     if any(record.settings.get("job.standardize") for record in records):
         notes.append("With job.standardize, which is the default, features are standardized for the penalty.")

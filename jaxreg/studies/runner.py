@@ -34,7 +34,7 @@ from jaxreg.tables.writing import csv_text
 ID_DIGITS = 20  # 80 bits: a million points collide less than once in 10¹²
 LIBRARIES = ("jaxreg", "jax", "jaxlib", "numpy", "scipy", "polars")
 
-Computed = tuple[Record, str | None]  # the second is the text of the model's file
+Computed = tuple[Record, str | None]  # with the text of the model's file, if there is one
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,7 @@ def awkward_study(awkward_names):
         title = "{TITLE}"
         data.path = "rows.csv"
         job.kind = "sweep"
+        grid.job.lams = [[0.5], [2e-5]]
         grid.data.target = {json.dumps([*NAMES, "y", "absent"])}
         """
     )
@@ -89,9 +90,8 @@ def awkward_study(awkward_names):
 def test_a_studys_page_shows_names_as_text_and_sorts_numbers_by_value(awkward_study, browse):
     found = browse("run/report.html", "lam")
     assert found["title"] == TITLE and len(found["widths"]) == 3
-    numbers = sorted(found["up"][:-1], key=float)
-    assert numbers != sorted(numbers)  # or sorting as text would pass
-    assert (found["up"], found["down"]) == ([*numbers, ""], [*numbers[::-1], ""])
+    small, large, gaps = ["2e-05"] * 4, ["0.5"] * 4, [""] * 2
+    assert (found["up"], found["down"]) == (small + large + gaps, large + small + gaps)
 
 
 def test_a_name_in_results_csv_is_not_a_formula(awkward_study):
