@@ -83,6 +83,8 @@ def _tune(
                     f"the group {group!r} cannot take {name!r}. Name each of {listing(names)} at most once."
                 )
             group_of[name] = group
+    for name in sorted(feature_groups.keys() & set(names) - group_of.keys()):
+        raise InputError(f"the group {name!r} has the name of a feature that is in no group. Rename it.")
     labels = [group_of.get(name, name) for name in names]
     result = jaxreg.tune(model, sample.X, sample.y, feature_groups=labels, **options)
     columns = result.table() | {"score_name": "loss", "score": result.score}

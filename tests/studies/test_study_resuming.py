@@ -130,7 +130,8 @@ def test_a_folder_of_format_1_opens_and_resumes(tmp_path, monkeypatch, no_figure
     assert_allclose(study.fit(table["id"][0]).params.w, [35 / 18.5])
     monkeypatch.setattr(jaxreg, "__version__", study.records[0].versions["jaxreg"])
     assert run_study(folder / "study.toml", folder / "run").computed == 1
-    assert (folder / "run/results.csv").read_bytes() == (STORED / "run/results.csv").read_bytes()
+    now, then = ((root / "run/results.csv").read_text("utf-8").splitlines() for root in (folder, STORED))
+    assert now[:2] == then[:2]  # the failed point was tried again, and its message may be worded anew
 
 
 def test_a_newer_format_is_refused(run):
