@@ -21,7 +21,7 @@ def _for_lasso(task: Task) -> np.ndarray:
     """Down from the smallest λ that zeroes every penalized weight, raised just clear of rounding."""
     everything = task.used[None]
     top = sparse.largest_lam(task.problem(everything, everything, np.ones((1, COUNT)), lambda cells: None))
-    top = top * (1 + task.placement.eps**0.6) if 0 < top < np.inf else 1.0
+    top = top * (1 + task.placement.eps**0.5) if 0 < top < np.inf else 1.0
     return np.geomspace(top, top * (WIDE_DEPTH if task.data.X.shape[1] > task.used.sum() else DEPTH), COUNT)
 
 

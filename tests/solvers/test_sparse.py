@@ -207,6 +207,18 @@ def test_a_non_convex_loss_ends_at_a_local_minimum():
     assert np.linalg.eigvalsh(A[:, active].T * ((1 - e**2) / (1 + e**2) ** 2) @ A[:, active]).min() > 0
 
 
+def test_a_saddle_is_never_an_answer():
+    model = jaxreg.Model(lambda z, y: (z**2 - 1) ** 2, jaxreg.l1([0]), intercept=False)
+    with pytest.raises(jaxreg.ConvergenceError):
+        jaxreg.fit(model, np.ones((4, 1)), np.zeros(4))
+
+
+def test_huber_is_not_fooled_by_nearly_dependent_columns():
+    case = plain("huber")
+    case = replace(case, X=np.c_[case.X[:, :1] + 1e-5 * case.X[:, 1:3], case.X[:, 0]])
+    assert_right(case, case.fit(1e-6))
+
+
 def test_separation_along_a_free_column_is_named():
     case = Case("logistic", np.c_[[1, 2, 3, 4.0], [1, 0, 0, 1]], np.array([0, 0, 1, 1]))
     assert_right(case, case.fit(1e-6))

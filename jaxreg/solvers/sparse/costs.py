@@ -183,7 +183,7 @@ class RowCost:
 
     @staticmethod
     def whole_gradients(costs: list) -> list[np.ndarray]:
-        """(G, A, k d) for each cost, as last evaluated. Reading X is the dear part, so they share one pass."""
+        """(G, A, k d) for each cost, as last evaluated. They share one pass, since reading X is dear."""
         blocks, narrow = costs[0].table.X, [cost for cost in costs if cost.X is not cost.table.X]
         if narrow:
             slopes = (np.concatenate(block) for block in zip(*(cost.slopes for cost in narrow), strict=True))

@@ -9,13 +9,14 @@ import numpy as np
 
 from jaxreg.solvers.accuracy import relative_error
 from jaxreg.solvers.sparse.costs import GramCost, Point, RowCost
-from jaxreg.solvers.sparse.quadratic import Tableau
+from jaxreg.solvers.sparse.quadratic import Minimum, Tableau
 
 PATIENCE = 12  # steps on one Hessian
 RATE = 0.5  # they go on while each is this much shorter than the last
 PROBES = 3  # random vectors that measure how the inverse Hessian magnifies rounding
 SMALL_STEP = 0.05  # relative; at a first attempt, shorter steps are taken without a look at the cost
 MEMORY = 4  # steps that are mixed to correct for a shared Hessian
+SHARE = 0.3  # the most of a Hessian that may be other than the cell's own
 TIE = 8  # a slope within this many rounding errors of its threshold is level with it
 
 
@@ -78,6 +79,8 @@ def _mixed(history: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
 
 
 class Round:
+    """The cells (G, A) at their `lams`. `output` says which output each variable belongs to."""
+
     def __init__(
         self, cost: GramCost | RowCost, scales: Scales, output: np.ndarray, lams: np.ndarray, rules: Rules
     ) -> None:
@@ -123,41 +126,54 @@ class Round:
                     tableau, made_at = self._tableau(theta, damping), theta
             last = error
 
-        # A zero that is level with its threshold is a tie, unless a ridge term or a blurred threshold says not.
-        doubtful = (
-            best.marginal & scales.live & ((self.ridge > 0) | ((self.lasso > 0) & (self.lasso < 10 * slack)))
+        exact = alone and theta is made_at
+        rounding, softness = self._rounding(tableau, theta, best, noise, exact)
+        # Along a direction that only `flatness` holds, the slope must be nothing but rounding.
+        sound = (damping == 0) & (
+            (rules.flatness * scales.total * softness < SHARE) | (error <= 3 * rounding)
         )
-        hidden, variance = self._magnified(
-            tableau, (best.theta != 0) | doubtful, noise * (1 + TIE * doubtful)
-        )
-        in_z = rules.eps * (np.linalg.norm(theta * scales.rms, axis=-1) + 1e-3 * scales.unit)
-        through_z = [
-            in_z * np.sqrt(self.steepest * (variance * scales.rms**2 * part).sum(-1))
-            for part in (1, scales.sd > 0)
-        ]
-        rounding = self._relative((hidden[0] + through_z[0], hidden[1] + through_z[1]), theta)
-        # The step measures the error only if the cell's own Hessian is a fair share of the one in use.
-        lost = 0.0 if alone and theta is made_at else self.cost.lost()
-        lost = lost + tableau.shift[:, None, None] / tableau.scale**2
-        sound = best.found & (np.sum(lost * variance, axis=-1) < 0.3)
-        sound &= np.abs(tableau.shift[:, None]) < np.sqrt(tableau.eps)
-        needless = (error <= aim) | (damping * np.sum(variance * scales.rms**2, axis=-1) < 1)
+        relaxed = damping / 30 * ((error > aim) & (damping * softness > 1))
         return Outcome(
-            theta,
-            total - self._penalty(theta),
-            error,
-            np.where(sound & (damping == 0), rounding, np.inf),
-            2 * np.sqrt(self.curvature * np.abs(fall)) + TIE * rules.eps * point.noise,
-            np.where(blocked, np.nan_to_num(np.maximum(stiffer, 0), posinf=0), damping / 30 * ~needless),
-            count,
+            theta=theta,
+            value=total - self._penalty(theta),
+            step=error,
+            rounding=np.where(sound, rounding, np.inf),
+            drift=2 * np.sqrt(self.curvature * np.abs(fall)) + TIE * rules.eps * point.noise,
+            damping=np.where(blocked, np.nan_to_num(np.maximum(stiffer, 0), posinf=0), relaxed),
+            steps=count,
         )
+
+    def _rounding(
+        self, tableau: Tableau, theta: np.ndarray, best: Minimum, noise: np.ndarray, exact: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The relative error that the gradient's `noise` could hide, and tr H⁻¹ for columns of unit size.
+
+        The error is infinite unless the cell's own Hessian is a fair share of the one in use.
+        """
+        rules, scales = self.rules, self.scales
+        # A zero that is level with its threshold is a tie, unless a ridge term or rounding says not.
+        blurred = (self.lasso > 0) & (self.lasso < 10 * TIE * noise)
+        doubtful, active = best.marginal & scales.live & ((self.ridge > 0) | blurred), best.theta != 0
+        hidden, variance = self._magnified(tableau, active | doubtful, noise * (1 + TIE * doubtful))
+        softness = variance * scales.rms**2
+        in_z = rules.eps * np.linalg.norm(theta * scales.rms, axis=-1) * np.sqrt(self.steepest)
+        in_b, in_w = (in_z * np.sqrt(np.sum(softness * part, axis=-1)) for part in (1, scales.sd > 0))
+
+        lost = np.maximum(self.ridge[:, [theta.shape[1] // 2]] / 2 - self.ridge, 0)
+        lost += tableau.shift[:, None, None] / tableau.scale**2 + (0 if exact else self.cost.lost())
+        sound = best.found & (np.vecdot(lost, variance) < SHARE) & (tableau.shift[:, None] < tableau.eps**0.5)
+        if not rules.convex:  # only the base is known to curve upward
+            sound &= (active <= tableau.base).all(axis=-1)
+        error = self._relative((hidden[0] + in_b, hidden[1] + in_w), theta)
+        return np.where(sound, error, np.inf), softness.sum(axis=-1)
 
     def _tableau(self, theta: np.ndarray, damping: np.ndarray) -> Tableau:
         rules, scales, middle = self.rules, self.scales, theta.shape[1] // 2
         H, self.curvature, self.steepest = self.cost.hessian(middle, rules.dtype)
         stiffness = (damping + rules.flatness * scales.total) * scales.rms[:, 0] ** 2
         np.einsum("gii->gi", H)[:] += self.ridge[:, middle] + stiffness
-        return Tableau(H, theta[:, middle] != 0, rules.convex, rules.rng)
+        base = (theta[:, middle] != 0) | (scales.live & (scales.lasso == 0) & (not rules.convex))[:, 0]
+        return Tableau(H, base, rules.convex, rules.rng)
 
     def _search(
         self, theta: np.ndarray, point: Point, step: np.ndarray, fall: np.ndarray, moving: np.ndarray

@@ -25,7 +25,7 @@ class Pace:
     reach: float = 1.0  # stretches the span, after rounds that needed few steps
 
     def window(self, span: np.ndarray, tracks: int, p: int) -> tuple[int, int]:
-        """Groups for each track and cells in each, given the open cells' distances in log λ from the first."""
+        """Groups for each track and cells in each, given each open cell's log λ below the first."""
         if not self.convex:  # each λ starts from the last, to stay with one local minimum
             return 1, 1
         if self.exact:

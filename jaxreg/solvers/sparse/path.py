@@ -15,9 +15,8 @@ from jaxreg.solvers.sparse.pace import CHEAP, LONGEST, Pace
 MARGIN = 6  # a cell is done at tol / MARGIN, which allows for a shared Hessian
 ROUGH = 1e-2  # the error at which a cell is good enough to predict from
 ROUNDS, FAILURES = 200, 3  # before a cell is given up, and of cells in a row before its track is
-LIKELY = 0.9  # a zero joins the working set if its slope is predicted to reach this share of its threshold
+LIKELY = 0.95  # a zero joins the working set if its slope is predicted to reach this share of its threshold
 FEW = 40  # variables; up to here a working set saves nothing
-FLATNESS = 1e-8  # Huber's loss can be flat at its minimum; this much curvature makes the step finite
 SINGLE_FROM = 1e7  # operations in a Hessian; from here float32 is tried first
 
 # A walk yields a cost, and is sent the gradient over all variables where that cost was last evaluated.
@@ -37,7 +36,7 @@ def together(walks: list[Walk]) -> None:
 
 @dataclass
 class Path:
-    """Tracks that advance in lockstep. Arrays are (tracks, cells, ...), and cell 0 has no penalized weight."""
+    """Tracks that advance in lockstep. Arrays are (tracks, cells, ...), and cell 0 is the null fit."""
 
     problem: Problem
     folds: np.ndarray
@@ -58,7 +57,7 @@ class Path:
         self.lightness = np.where(scales.live & (scales.lasso > 0), 1 / scales.lasso, 0)
 
     def find_top(self) -> Walk:
-        """Solve cell 0. Its slopes give `top`, each track's smallest λ with that answer."""
+        """Fit with no penalized weight. The slopes give `top`, each track's smallest λ with that answer."""
         self._allocate(np.zeros((len(self.folds), 1)), np.ones(1, bool))
         self.theta[:, 0, :: self.d] = (self.shape.start - self.shape.shift_free * self.shape.start[-1])[
             : self.k
@@ -74,7 +73,7 @@ class Path:
         factor = given[:, :1] / given[0, 0]
         grid, wanted = self.pace.bridged(given[0], np.nanmax(self.top / factor[:, 0]))
         self._allocate(np.c_[self.top, factor * grid], np.r_[False, wanted])
-        self.lams[:, self.wanted] = np.minimum(given, np.maximum(2 * self.top[:, None], 1e100))  # no overflow
+        self.lams[:, self.wanted] = given
         self.theta[:, 0], self.gradient[:, 0], self.value[:, 0], self.known[:, 0] = null
         self.open[:, 0] = False
         self.open &= self.known[:, :1] | (self.problem.model.name == "custom")  # or no λ has a minimizer
@@ -118,7 +117,7 @@ class Path:
         return order[:, : groups * cells].reshape(len(track), groups, cells)
 
     def _predict(self, track: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """θ of the variables `ever` used, each variable's slope over its threshold, and the cells started from.
+        """θ of the variables `ever` used, each slope over its threshold, and the cells started from.
 
         Both lie on the line through the last two known cells, or are what a cell last had.
         """
@@ -158,7 +157,7 @@ class Path:
         return chosen[np.argsort(-shared[chosen], kind="stable")]
 
     def _round(self, track: np.ndarray, cells: np.ndarray, null: bool) -> Generator:
-        """Improve the `cells` (G, A) on one working set, then check every variable. Returns the steps taken."""
+        """Improve the `cells` (G, A) on one working set, and check every variable. Returns its steps."""
         here, tol, ever = (track[:, None], cells), self.problem.tol, self.ever
         predicted, urge, near = self._predict(*here)
         variables = np.flatnonzero(self.free) if null else self._working_set(predicted, urge)
@@ -167,7 +166,7 @@ class Path:
 
         guess = predicted[..., np.cumsum(ever)[variables] - 1] * ever[variables]
         safe = self.theta[track[:, None, None], near[..., None], variables], self.value[here[0], near]
-        rules = self._rules(len(track) * p * p * (self.rows + p), self.rounds[here].any())
+        rules = self._rules(len(track) * p * p * (self.rows + p), int(self.rounds[here].max()))
         enough = np.maximum(tol / MARGIN, ROUGH / 10 * ~self.wanted[cells])
         # A cell that was near enough, but is still open, needs more digits to tell which variables are zero.
         aim = np.full(lams.shape, rules.eps**0.75) if null else np.minimum(enough, self.step[here] / 100)
@@ -206,16 +205,17 @@ class Path:
         self.missed = urge.max(axis=(0, 1))
         return urge.max(axis=-1) <= 1
 
-    def _rules(self, work: float, again: bool) -> Rules:
+    def _rules(self, work: float, attempt: int) -> Rules:
         """For a round whose Hessians take `work` operations."""
-        name = self.problem.model.name
+        name, eps = self.problem.model.name, self.problem.rows.placement.eps
         return Rules(
-            eps=self.problem.rows.placement.eps,
+            eps=eps,
             dtype=np.float32 if self.single and work > SINGLE_FROM else np.float64,
             convex=self.shape.convex,
-            flatness=FLATNESS * (name == "huber"),
+            # It slows the steps where the columns are nearly dependent, so some attempts go without.
+            flatness=eps**0.5 * (name == "huber" and attempt % 3 != 2),
             short=0.2 if name == "huber" else 1e-3,
             cheap=work < CHEAP and name != "linear",
-            trusting=self.shape.convex and name != "huber" and not again,
+            trusting=self.shape.convex and name != "huber" and attempt == 0,
             rng=self.rng,
         )

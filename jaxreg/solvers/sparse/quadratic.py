@@ -119,7 +119,7 @@ class Tableau:
         return self._exchange(active, right * scale, np.ones(active.shape[:2], bool)) * scale
 
     def _exchange(self, active: np.ndarray, given: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-        """Given HΔ on the active variables and Δ on the others, return Δ on the first and HΔ on the second."""
+        """Given HΔ on the active variables and Δ on the others, return the other of the two on each."""
         differs = (active != self.base) & wanted[..., None]
         flip, counts = np.where(self.base, -1.0, 1.0)[:, None], differs.sum(axis=-1)
         u = (given * ~differs[:, :, None]).astype(self.T.dtype)
