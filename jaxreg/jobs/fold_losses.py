@@ -29,7 +29,7 @@ def with_penalties(task: Task, penalties: np.ndarray) -> Task:
 class FoldLosses:
     def __init__(self, task: Task, folds: Folds) -> None:
         self.task, self.folds = task, folds
-        train, test = (np.array(side) for side in zip(*folds, strict=True))  # type: ignore[call-overload]
+        train, test = (np.array(side) for side in zip(*(folds[f] for f in range(len(folds))), strict=True))
         self.total = float(test.sum(axis=0) @ task.data.weights)
         self.spreads = measure(task.rows, task.data.weights, train)
         first = self._problem(task, 0)

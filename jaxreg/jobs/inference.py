@@ -1,9 +1,9 @@
 """A fit's degrees of freedom and standard errors, computed from the caller's rows when first asked for."""
 
+import zlib
 from dataclasses import dataclass, replace
 
 import numpy as np
-import xxhash
 
 from jaxreg.errors import InputError
 from jaxreg.jobs.task import Task
@@ -15,7 +15,7 @@ from jaxreg.solvers.problem import Moments
 from jaxreg.solvers.sensitivity.curvature import Surface
 from jaxreg.solvers.sensitivity.uncertainty import uncertainty
 
-CHUNK_ENTRIES = 2**21  # hashed in one call; a strided array is copied this much at a time
+CHUNK_ENTRIES = 2**21  # summed in one call
 
 
 def surface_of(task: Task, spread: Moments) -> Surface:
@@ -59,11 +59,13 @@ def as_returned(params: Params, outputs: tuple[int, ...]) -> Params:
 
 
 def _checksum(task: Task) -> list:
-    """Of X and y, at the speed of reading them. The weights are the job's own copy."""
-    arrays = [a.T if a.flags.f_contiguous else a for a in (task.data.X, task.data.y)]
+    """Of X and y, at the speed of reading them. The weights are the job's own copy, and a JAX array cannot change."""
+    arrays = [a.T if a.flags.f_contiguous else a for a in (task.data.X, task.data.y) if isinstance(a, np.ndarray)]
     chunks = [part for a in arrays for part in np.array_split(a, -(-a.size // CHUNK_ENTRIES))]
 
     def digest(chunk: np.ndarray) -> tuple:
-        return chunk.shape, xxhash.xxh3_64_intdigest(np.ascontiguousarray(chunk).data)
+        bits = chunk.reshape(len(chunk), -1).view(f"u{chunk.itemsize}")
+        sums = (bits.sum(axis=axis, dtype=bits.dtype) for axis in (0, 1))  # exact, and far quicker than a hash
+        return chunk.shape, *map(zlib.crc32, sums)
 
     return list(in_lanes(digest, chunks, task.placement, 10 * chunks[0].size))

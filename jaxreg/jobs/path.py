@@ -30,7 +30,7 @@ class Point:
 
 def is_lazy(task: Task, count: int) -> bool:
     several = task.model.name == "linear" and len(task.shift) > 1
-    return several and count * len(task.shift) * task.data.X.shape[1] > EAGER_ENTRIES
+    return several and not task.placement.is_shared and count * len(task.shift) * task.data.X.shape[1] > EAGER_ENTRIES
 
 
 def points(task: Task, answer: Answer, losses: np.ndarray | None = None) -> dict[int, Point]:
@@ -50,7 +50,7 @@ def points(task: Task, answer: Answer, losses: np.ndarray | None = None) -> dict
     else:
         w, b = piece.params(answer.index)
         sources = [partial(_selected, Params(*pair)) for pair in zip(w, b + shift, strict=True)]
-    return {int(at): Point(*pair) for at, *pair in zip(answer.at, sources, losses, strict=True)}
+    return {int(at): Point(source, loss) for at, source, loss in zip(answer.at, sources, losses, strict=True)}
 
 
 def _computed(piece: Any, i: int, shift: np.ndarray, targets: Any) -> Params:
@@ -143,4 +143,6 @@ def make_path(task: Task, lams: np.ndarray, found: list[Point | None]) -> Path:
         dtype=task.placement.dtype.name,
         feature_sd=task.spread.sd,
     )
-    return Path(template, lams, found, task.outputs, float(data.weights.sum()), Inferrer.of(task))
+    # What is put off until it is asked for might be asked for by one process alone, and wait for the others.
+    infer = None if task.placement.is_shared else Inferrer.of(task)
+    return Path(template, lams, found, task.outputs, float(data.weights.sum()), infer)

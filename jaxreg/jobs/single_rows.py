@@ -63,7 +63,7 @@ class SingleRows:
         self.kept, self._position = np.full(shape, np.nan), np.cumsum(task.used) - 1
         weights = task.data.weights
         self._variance = (
-            self.score.variance(task.data.y, weights, weights) if self.score.name == "r2" else None
+            self.score.variance(task.data.y, weights, weights) if self.score.name == "r2" else np.ones(1)
         )
 
     @property
@@ -123,13 +123,16 @@ class SingleRows:
         assert leave_one_out is not None
         step = max(1, 2**21 // (self.count * len(self.task.shift)))
 
-        def one_block(X: np.ndarray, rows: np.ndarray) -> None:
+        def one_block(X: np.ndarray, rows: np.ndarray) -> tuple | None:
             for part in (slice(i, i + step) for i in range(0, len(rows), step)):
                 z = leave_one_out(X[part], rows[part], answer.index)
                 z += y[rows[part]].reshape(len(z), 1, -1)
                 self.add(answer.at, rows[part], z)
+            where = np.ix_(answer.at, self._position[rows])
+            return (where, self.kept[where]) if self.task.placement.is_shared else None
 
-        list(answer.piece.rows.each(one_block, np.flatnonzero(self.task.used)))
+        for where, values in filter(None, answer.piece.rows.each(one_block, np.flatnonzero(self.task.used))):
+            self.kept[where] = values  # as another process found them
 
     def unknown(self, solved: np.ndarray) -> np.ndarray:
         """(L, folds): where a row still lacks a value at one of the `solved` λ."""

@@ -56,8 +56,8 @@ class Study:
         def join(name: str, a: Any, b: Any) -> np.ndarray:
             return np.concatenate([getattr(a, name), getattr(b, name)])[order]
 
-        arrays = (join(name, self.cells, other.cells) for name in ("lams", "error", "settled"))
-        cells = Cells(self.cells.task, *arrays, causes=self.cells.causes | other.cells.causes)  # type: ignore[misc]
+        lams, error, settled = (join(name, self.cells, other.cells) for name in ("lams", "error", "settled"))
+        cells = Cells(self.cells.task, lams, error, settled, self.cells.causes | other.cells.causes)
         points = [(self.points + other.points)[i] for i in order]
         return Study(
             cells, points, join("scores", self, other), self.fold_weights, join("train_score", self, other)
@@ -79,7 +79,7 @@ def run(task: Task, lams: np.ndarray, plan: Plan) -> Study:
         trained = data.weights.sum() - fold_weights
     else:
         trained, fold_weights = (
-            np.array([[data.weights @ side for side in fold] for fold in folds]).reshape(-1, 2).T
+            np.array([[data.weights @ side for side in folds[f]] for f in range(len(folds))]).reshape(-1, 2).T
         )
     factors = trained / data.weights.sum() if plan.per_row else np.ones(len(trained))
     closed = one_row and single_rows.has_closed_form(task, factors, exact=plan.kind == "loo")
@@ -118,7 +118,7 @@ def run(task: Task, lams: np.ndarray, plan: Plan) -> Study:
         cells.solve(everything, np.r_[factors[:count], 1], use, advance)
         path.add_offset_rounding(task, cells, found)
         if stepped and rows is not None:
-            solved = {int(i): found[i].params for i in np.flatnonzero(cells.converged[:, 0])}
+            solved = {i: point.params for i, point in sorted(found.items()) if cells.converged[i, 0]}
             rows.add_newton_steps(surface, solved, lams, factors, advance)
         if count == 0 and rows is not None:
             _finish_single_rows(cells, rows, plan, factors, closed, advance)
@@ -156,7 +156,7 @@ def _finish_single_rows(
         solve(every, Folds(1, lambda _: (task.used, task.used)), factors[:1], rows.add_closed_form)
     unknown = rows.unknown(cells.converged[:, 0])
     if plan.kind == "loo":
-        single_rows.check_refits(np.count_nonzero(unknown.any(axis=0)))
+        single_rows.check_refits(int(unknown.any(axis=0).sum()))
     else:
         unknown = single_rows.affordable(unknown, cells.lams, closed and not task.standardize)
     at, left_out = np.flatnonzero(unknown.any(axis=1)), np.flatnonzero(unknown.any(axis=0))

@@ -12,6 +12,7 @@ from jaxreg.inputs import Data, listing
 from jaxreg.jobs import grid, study
 from jaxreg.jobs.fold_losses import FoldLosses, with_penalties
 from jaxreg.jobs.path import make_path
+from jaxreg.jobs.sharing import read_shared_folds
 from jaxreg.jobs.sweep import grow
 from jaxreg.jobs.task import Task, open_task
 from jaxreg.model import Model
@@ -89,7 +90,7 @@ def tune(
 def _read_folds(cv: Any, data: Data, groups: Any, seed: int) -> Folds:
     if cv is None or (isinstance(cv, str) and cv == "alo"):
         raise InputError(f"cv is {cv!r}, but tune needs folds to refit. Give a count, such as 5.")
-    folds = read_folds(cv, data, groups, seed)
+    folds = read_shared_folds(cv, data, groups, seed)
     if len(folds) > MOST_FOLDS:
         raise InputError(f"cv gives {len(folds):,} folds, and the limit for tune is {MOST_FOLDS}. Use fewer.")
     return folds

@@ -121,9 +121,9 @@ def test_reverse_over_reverse_under_vmap():
     assert np.isnan(slopes[3])
 
 
-def test_single_precision_stays_single():
-    X, y, _, _ = case("logistic", 30, 3)
-    X = (X + 100).astype(np.float32)
+def test_single_precision_stays_single_even_for_wide_data_of_mixed_scales():
+    X, y, _, _ = case("logistic", 12, 40)
+    X = ((X + 100) * np.r_[np.ones(39), 1e7]).astype(np.float32)
     found = jaxreg.argmin(LOGISTIC, X, y.astype(int), 1.0)
     assert found.w.dtype == found.b.dtype == np.float32
     assert np.array(found.w) == pytest.approx(jaxreg.fit(LOGISTIC, X, y).params.w, abs=2e-5)

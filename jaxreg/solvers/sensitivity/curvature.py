@@ -123,7 +123,7 @@ class Surface:
         if (frames.varies & ~active.any(axis=0)).any():
             features = np.flatnonzero(active.any(axis=0))
             frames, active = frames.only(features), active[:, features]
-        free = np.count_nonzero(active.any(axis=0) & (lam * frames.ridge == 0))
+        free = int(np.sum(active.any(axis=0) & (lam * frames.ridge == 0)))
         alike = (active == active[0]).all()  # a new basis mixes columns, so all outputs must use the same
         check_size(self.k, min(len(features), frames.rank + free if alike else len(features)) + 1)
 
@@ -136,10 +136,10 @@ class Surface:
             root, rounding = inverse_root(H, live.ravel(), eps)
             if rounding <= np.sqrt(eps):
                 break
-        determined = np.count_nonzero((frame.live & (lam * frame.ridge == 0))[1:]) >= free
+        determined = int(np.sum((frame.live & (lam * frame.ridge == 0))[1:])) >= free
         if root is None or rounding > SINGULAR:
             (root, rounding), determined = _generalized_root(H, live.ravel(), eps), False
-        return Curvature(frame, features, gram, root, rounding, bool(determined))
+        return Curvature(frame, features, gram, root, rounding, determined)
 
     def outer_sum(self, frame: Frame, loss: RowLoss, z: np.ndarray, factor: np.ndarray) -> np.ndarray:
         """Σ s A ⊗ x xᵀ over the training rows. A is the Hessian of `loss`; for one output, `factor`."""

@@ -83,7 +83,7 @@ def whiten(X: Array, weights: Array, lam: Array, p: Array, model: Model) -> Whit
     X, root = jnp.where(valid, X, 0), jnp.sqrt(jnp.where(valid, weights, 0))[:, None]
 
     span = _span(X * root, p, reduced_width(m, n, model.penalty.weights is None))
-    X = span.inward(X)
+    squares, X = weights @ X**2, span.inward(X)
     # Without a penalty, dependence that is hidden by the rounding of large values must count too.
     hidden = jnp.where(lam * span.penalty == 0, jnp.abs(span.inward(centre * ~constant)), 0)
     # The mean that rounding leaves in a centred column belongs to the intercept.
@@ -91,10 +91,9 @@ def whiten(X: Array, weights: Array, lam: Array, p: Array, model: Model) -> Whit
     R = jnp.linalg.qr((X - mean) * root, mode="r")
     size = jnp.linalg.norm(R, axis=0)
     pinned_outside = jnp.zeros((), bool)
-    if span.outside is not None:
-        typical = jnp.mean(size[-m:] ** 2)
-        size = size.at[-m:].max(jnp.sqrt(typical))  # a rotated column has the rounding of all
-        pinned_outside = lam <= eps**WEAK * typical
+    if span.expansion is not None:
+        size = jnp.maximum(size, jnp.sqrt(squares @ span.expansion**2))  # a sum has the rounding of its terms
+        pinned_outside = lam <= eps**WEAK * jnp.median(size[-m:] ** 2)
     size = jnp.where(size > 0, size, 1)
     pins = _pins(R, size, size + hidden, lam, span.penalty)
 
