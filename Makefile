@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu
 
 demo: $(VENV)/installed
 	$(BIN)/jaxreg sweep --dataset breast_cancer --out out/breast_cancer
@@ -14,6 +14,12 @@ lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# In the active environment, which must have JAX with its GPU support; nothing is installed.
+gpu:
+	$(PYTHON) -m pytest -q tests/devices/test_accelerator.py
+	$(PYTHON) -m experiments.benchmark_gpu
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,12 +1,16 @@
 """Refuse, before any work, a job that cannot fit in memory."""
 
-import psutil
-
 from jaxreg.errors import InputError
+
+ALWAYS_FITS = 1e9  # bytes
 
 
 def require_memory(needed: float, job: str, remedy: str = "Use fewer rows or columns.") -> None:
     """Raise unless `needed` bytes fit in memory. `job` names the work, as the subject of a sentence."""
+    if needed < ALWAYS_FITS:
+        return
+    import psutil
+
     total = psutil.virtual_memory().total
     if needed > total:
         raise InputError(f"{job} needs {_size(needed)}, and this machine has {_size(total)}. {remedy}")

@@ -1,6 +1,9 @@
 from pathlib import Path
 
+import jax
 import pytest
+
+jax.config.update("jax_num_cpu_devices", 4)  # for the tests of a mesh; the first stays the default
 
 
 @pytest.fixture(scope="session")

@@ -48,7 +48,12 @@ def learning_curve(
     if cv is None or (isinstance(cv, str) and cv == "alo"):
         raise InputError(f"cv is {cv!r}, but a learning curve refits on folds. Give a count, such as 5.")
     with open_task(model, X, y, weights, standardize, tol, dtype, device, mesh) as task:
-        data, device = task.data, task.placement.device
+        if task.placement.is_shared:
+            raise InputError(
+                "learning_curve runs in one process. Give a mesh of this process's devices only."
+            )
+        data, mesh = task.data, task.placement.mesh
+        device = task.placement.device if mesh is None else None
     folds = read_folds(cv, data, groups, seed)
     least = 1 if data.classes is None else len(data.classes)
     _check_fits(len(folds))

@@ -30,7 +30,11 @@ class Point:
 
 def is_lazy(task: Task, count: int) -> bool:
     several = task.model.name == "linear" and len(task.shift) > 1
-    return several and not task.placement.is_shared and count * len(task.shift) * task.data.X.shape[1] > EAGER_ENTRIES
+    return (
+        several
+        and not task.placement.is_shared
+        and count * len(task.shift) * task.data.X.shape[1] > EAGER_ENTRIES
+    )
 
 
 def points(task: Task, answer: Answer, losses: np.ndarray | None = None) -> dict[int, Point]:

@@ -146,7 +146,7 @@ def train(
 
 def _read_rows(model: Model | None, X: Any, y: Any, weights: Any = None, like: Data | None = None) -> Data:
     """The rows of positive weight. A plain function gets whole numbers in y as such: it may index by them."""
-    data = read_data(model, X, y, weights, like=like)
+    data = read_data(model, X, y, weights, like=like, in_place=model is not None)
     if model is None and np.asarray(y).dtype.kind in "iu" and np.abs(data.y).max() < 2**31:
         data = replace(data, y=data.y.astype(int))
     used = data.weights > 0

@@ -51,7 +51,7 @@ class Placement:
     def name(self) -> str:
         kind = self.device.platform
         kind += "" if kind == "cpu" else f" ({self.device.device_kind})"
-        return kind if self.mesh is None else f"{self.mesh.size} × {kind}"
+        return kind if self.mesh is None else f"{self.mesh.size} x {kind}"
 
     @property
     def eps(self) -> float:

@@ -66,7 +66,7 @@ class Rows:
 
     def lift(self, array: Any, dtype: Any = None) -> Any:
         """It is bound to no device, so it follows whichever block it meets."""
-        array = np.asarray(array, dtype or self.placement.dtype)
+        array = np.asarray(array, self._narrowest(dtype))
         return array if self.placement.on_host else jax.numpy.asarray(array)
 
     def each(
@@ -167,8 +167,12 @@ class Rows:
         """In a block on an accelerator: it and its products must fit beside X."""
         return int(min(DEVICE_BLOCK_ENTRIES, self.placement.free_bytes / 1024))
 
+    def _narrowest(self, dtype: Any) -> np.dtype:
+        """A pass may ask for less than the working precision, and never gets more."""
+        return np.dtype(np.float32) if dtype == np.float32 else self.placement.dtype
+
     def _each_here(self, f: Callable, index: np.ndarray, dtype: Any) -> Iterator[Any]:
-        place, dtype = self.placement, dtype or self.placement.dtype
+        place, dtype = self.placement, self._narrowest(dtype)
 
         def one(job: tuple[Shard, np.ndarray]) -> Any:
             shard, part = job

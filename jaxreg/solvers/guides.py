@@ -14,7 +14,8 @@ from jaxreg.rows.blocks import aligned_zeros, padded
 from jaxreg.rows.lanes import in_lanes
 from jaxreg.solvers import hessians, lapack
 from jaxreg.solvers.accuracy import sizes
-from jaxreg.solvers.terrain import Bend, Terrain
+from jaxreg.solvers.bends import Bend
+from jaxreg.solvers.terrain import Terrain
 
 DRIFT = 4  # a guide is stale once some row's curvature has fallen by this factor
 NEAR = 0.1  # a Hessian is summed again once a typical row's curvature may have moved by this share

@@ -11,8 +11,9 @@ from jaxreg.rows.blocks import padded
 from jaxreg.rows.lanes import in_lanes
 from jaxreg.rows.pointwise import per_row
 from jaxreg.solvers import hessians, spectrum
+from jaxreg.solvers.bends import Bend
 from jaxreg.solvers.guides import Guide, gains
-from jaxreg.solvers.terrain import Bend, Terrain
+from jaxreg.solvers.terrain import Terrain
 
 LARGEST_FORMED = 2048  # parameters in a cell of several outputs
 SAMPLED = 2**21  # entries of the rows' L″ that are averaged

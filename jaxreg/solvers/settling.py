@@ -6,10 +6,11 @@ import numpy as np
 
 from jaxreg.solvers import guides, kronecker
 from jaxreg.solvers.accuracy import relative_error
+from jaxreg.solvers.bends import Bend
 from jaxreg.solvers.continuation import WIDTH
 from jaxreg.solvers.descent import Outcome, descend, newton_step
 from jaxreg.solvers.guides import Guide
-from jaxreg.solvers.terrain import Bend, Terrain, pad
+from jaxreg.solvers.terrain import Terrain, pad
 
 MARGIN = 3  # a cell is done at tol / MARGIN, which allows for the guide's inexactness
 PATIENCE = 12  # passes before a guide is renewed
@@ -132,7 +133,8 @@ def _descend(
 
 def _rounding(terrain: Terrain, theta: np.ndarray, guide: Guide) -> np.ndarray:
     """(F, A): the error that rounding could hide, as δθ = H⁻¹ (δXᵀ s L′ + Xᵀ s L″ δz)."""
-    in_z = terrain.place.eps + np.linalg.norm(theta * terrain.noise[:, None, None], axis=(2, 3))
+    in_z = np.linalg.norm(theta * terrain.noise[:, None, None], axis=(2, 3))
+    in_z += terrain.place.eps * terrain.setting.unit[:, None]
     of_gradient, of_z = guide.gains.transpose(1, 2, 0)[..., None]
     b, w = of_gradient * 4 * guide.residual[:, None] + of_z * in_z  # 4: long sums round more than once
     return relative_error((b, w), terrain.setting.sizes(theta, shifted=True), terrain.setting.unit[:, None])

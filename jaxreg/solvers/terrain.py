@@ -1,13 +1,12 @@
 """A smooth problem made ready for the device: scaled columns, blocks of rows, and each fold's constants."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxreg.rows.blocks import padded
-from jaxreg.rows.pointwise import per_row
+from jaxreg.solvers.bends import Bend, bend_at
 from jaxreg.solvers.columns import describe, measure
 from jaxreg.solvers.descent import Setting
 from jaxreg.solvers.problem import Problem
@@ -15,15 +14,6 @@ from jaxreg.solvers.row_loss import RowLoss, probe
 
 PROBES = 32
 SINGLE_PRECISION_FROM = 3e6  # operations in a Hessian; from here float32 is tried first
-
-
-class Bend(NamedTuple):
-    """The loss at one θ for each fold. Rows that a fold does not train on have zeros, as do other processes'."""
-
-    theta: np.ndarray  # (F, k, d)
-    curvature: np.ndarray  # (F, m, k): the diagonal of L″
-    z: np.ndarray  # (F, m, k)
-    residual: np.ndarray  # (F,): ‖s L′‖, which sets the rounding error of the gradient
 
 
 class Terrain:
@@ -87,23 +77,8 @@ class Terrain:
 
     def bend(self, theta: np.ndarray, roughly: bool = False) -> Bend:
         """At θ of shape (F, k, d). `roughly`, z is summed in float32."""
-        (folds, k, _), rows, y = theta.shape, self.rows, self.problem.y
         dtype = np.float32 if roughly else None
-        lifted = rows.lift(theta[..., : rows.width].reshape(folds * k, -1).T, dtype)
-        curvature, z = np.zeros((2, folds, len(y), k))
-
-        def one_block(X: Any, index: np.ndarray) -> tuple:
-            weights = self.weights[:, index, None]
-            here = np.where(weights > 0, np.asarray(X @ lifted).reshape(-1, folds, k).swapaxes(0, 1), 0)
-            both = per_row(
-                self.loss.derivatives, self.place, here.reshape(-1, k), np.concatenate([y[index]] * folds)
-            )
-            slope, bent = both[:, 0].reshape(here.shape), both[:, 1].reshape(here.shape)
-            curvature[:, index], z[:, index] = bent * (weights > 0), here
-            return (((weights * slope) ** 2).sum(axis=(1, 2)),)
-
-        (residual,) = rows.sum(one_block, self._used, dtype)
-        return Bend(theta.copy(), curvature, z, np.sqrt(residual))
+        return bend_at(self.rows, self.loss, self.problem.y, self.weights, theta, dtype)
 
 
 def pad(arrays: list[np.ndarray]) -> np.ndarray:

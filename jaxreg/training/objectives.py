@@ -201,7 +201,12 @@ def _triangle(rows: Rows, data: Data) -> Blocks:
     """The R of a QR of √s [1 X y]. Its few rows have the same sum of squared errors at every θ."""
 
     def factor(block: Any, index: np.ndarray) -> Any:
-        return np.linalg.qr(np.column_stack([block, data.y[index]]) * np.sqrt(data.weights[index, None]), "r")
+        xp, y, root = (
+            block.__array_namespace__(),
+            rows.lift(data.y[index]),
+            rows.lift(data.weights[index] ** 0.5),
+        )
+        return xp.linalg.qr(xp.column_stack([block, y]) * root[:, None], mode="r")
 
     factors = rows.each(factor, np.arange(len(data.X)))
     R = reduce(lambda upper, lower: np.linalg.qr(np.vstack([upper, lower]), "r"), factors)

@@ -27,12 +27,13 @@ def _largest_second_moment(data: Data, intercept: bool) -> float:
     """The largest eigenvalue of [X 1]ᵀ S [X 1] / m, by Lanczos: a few dozen products with X."""
     X, shares, size = data.X, data.weights / data.weights.sum(), data.X.shape[1] + 1
     scale = max(float(X.max()), -float(X.min()), float(intercept))  # keeps every product in range
+    dtype = np.promote_types(X.dtype, np.float32)
     if scale == 0:
         return 0.0
 
     def product(v: np.ndarray) -> np.ndarray:
-        v = (v / scale).astype(X.dtype)
-        z = (shares * (X @ v[:-1] + intercept * v[-1]) / scale).astype(X.dtype)
+        v = (v / scale).astype(dtype)
+        z = (shares * (X @ v[:-1] + intercept * v[-1]) / scale).astype(dtype)
         return np.append(z @ X, intercept * z.sum())
 
     start = np.random.default_rng(0).normal(size=size)

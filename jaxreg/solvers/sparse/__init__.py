@@ -13,6 +13,7 @@ from jaxreg.solvers.problem import Piece, Problem, stored
 from jaxreg.solvers.row_loss import probe
 from jaxreg.solvers.sparse.costs import GramCost, RowCost, Table
 from jaxreg.solvers.sparse.newton import Scales
+from jaxreg.solvers.sparse.passing import PassCost
 from jaxreg.solvers.sparse.path import Path, together
 
 LOCKSTEP = 2e5  # entries of X, or of its Gram matrix, over all the tracks that advance together
@@ -81,7 +82,9 @@ def _batches(problem: Problem, by_gram: bool) -> tuple[list[Path], list[Columns]
     else:
         spreads = measure(problem.rows, problem.weights, problem.train)
         grams, columns = [], [describe(problem, f, spread, 1) for f, spread in enumerate(spreads)]
-        cost, rows = partial(RowCost, Table(problem)), int(problem.train.any(axis=0).sum())
+        rows, place = int(problem.train.any(axis=0).sum()), problem.rows.placement
+        copied = rows < d or (place.is_plain and not place.streams)
+        cost = partial(RowCost, Table(problem)) if copied else partial(PassCost, problem)
     targets, k = (problem.k, 1) if linear else (1, problem.k)
     shape = probe(problem)
 
