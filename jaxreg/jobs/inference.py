@@ -59,17 +59,17 @@ def as_returned(params: Params, outputs: tuple[int, ...]) -> Params:
 
 
 def _checksum(task: Task) -> list:
-    """Of X and y, at the speed of reading them. The weights are the job's own copy, and a JAX array cannot change."""
+    """Of X and y, far quicker than a hash. The weights are the job's own copy; a JAX array cannot change."""
     arrays = [
         a.T if a.flags.f_contiguous else a for a in (task.data.X, task.data.y) if isinstance(a, np.ndarray)
     ]
     chunks = [part for a in arrays for part in np.array_split(a, -(-a.size // CHUNK_ENTRIES))]
 
     def digest(chunk: np.ndarray) -> tuple:
-        bits = chunk.reshape(len(chunk), -1).view(f"u{chunk.itemsize}")
-        sums = (
-            bits.sum(axis=axis, dtype=bits.dtype) for axis in (0, 1)
-        )  # exact, and far quicker than a hash
+        values = chunk.reshape(len(chunk), -1)
+        # Sums of bits see the last digit, but two changes of sign cancel there. The projection sees those.
+        bits = values.view(f"u{chunk.itemsize}")
+        sums = bits.sum(axis=1, dtype=bits.dtype), np.cos(np.arange(len(chunk)), dtype=chunk.dtype) @ values
         return chunk.shape, *map(zlib.crc32, sums)
 
     return list(in_lanes(digest, chunks, task.placement, 10 * chunks[0].size))
