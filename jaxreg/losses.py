@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+FEW_OUTPUTS = 8  # up to here they are taken one by one, since XLA's sums over a short axis are slow
+
 
 def squared(z: Array, y: Array) -> Array:
     """½ (z − y)², summed over targets."""
@@ -57,12 +59,29 @@ def _as_float(tangent: Array, like: Array) -> Array:
     return jnp.zeros_like(like) if tangent.dtype == jax.dtypes.float0 else tangent
 
 
+@jax.custom_jvp
 def softmax(z: Array, y: Array) -> Array:
-    """logsumexp(z) − z_y, in margins over the true class, so that neither it nor a slope cancels to zero."""
-    true = jnp.arange(z.shape[-1]) == y
-    margins = jnp.where(true, -jnp.inf, z - jnp.sum(jnp.where(true, z, 0)))
-    top = jax.lax.stop_gradient(jnp.max(margins, initial=0))
-    return top + jnp.log1p(jnp.expm1(-top) + jnp.sum(jnp.exp(margins - top)))
+    """logsumexp(z) − z_y. It and its slope are written in the other classes' share, which never cancels."""
+    _, rest, gap = _shares(z, y)
+    return gap + jnp.log1p(jnp.expm1(-gap) + rest)
+
+
+@softmax.defjvp
+def _softmax_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    odds, rest, _ = _shares(*primals)
+    scale = 1 / sum(jnp.sum(part) for part, _ in odds)
+    slope = jnp.hstack([jnp.where(true, -rest, part) * scale for part, true in odds])
+    return softmax(*primals), jnp.sum(slope * tangents[0])
+
+
+def _shares(z: Array, y: Array) -> tuple[list[tuple[Array, Array]], Array, Array]:
+    """e^(z − max z) in parts, each with whether it is y's class; their sum without that class; max z − z_y."""
+    few = len(z) <= FEW_OUTPUTS
+    parts = [(z[j], y == j) for j in range(len(z))] if few else [(z, y == jnp.arange(len(z)))]
+    top = reduce(jnp.maximum, (jnp.max(part) for part, _ in parts))
+    odds = [(jnp.exp(part - jax.lax.stop_gradient(top)), true) for part, true in parts]
+    rest = reduce(jnp.add, (jnp.sum(jnp.where(true, 0, part)) for part, true in odds))
+    return odds, rest, top - reduce(jnp.add, (jnp.sum(jnp.where(true, part, 0)) for part, true in parts))
 
 
 def poisson(z: Array, y: Array) -> Array:

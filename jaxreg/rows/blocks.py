@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any
 
 import jax
@@ -61,6 +62,25 @@ class Blocks:
 
         X = self.X.block(i) if isinstance(self.X, Stream) else pick(self.X).T
         return X, jax.tree.map(pick, self.columns)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Unrolled:
+    """A few `Blocks` of one block each.
+
+    A loop copies each block out before it multiplies, one after another. Separate blocks need no copy and run
+    side by side, in three quarters of the time; but each is compiled, and all hold their z at once.
+    """
+
+    parts: tuple[Blocks, ...]
+
+    @property
+    def width(self) -> int:
+        return self.parts[0].width
+
+    def sum(self, f: Callable[[Array, Any], Any]) -> Any:
+        return jax.tree.map(lambda *terms: reduce(jnp.add, terms), *(part.sum(f) for part in self.parts))
 
 
 def padded(count: int, least: int = 8) -> int:

@@ -19,9 +19,11 @@ def per_row(f: Callable, placement: Placement, z: Any, *others: Any) -> Any:
     """
     if isinstance(z, jax.Array):
         return _mapped(f, z, *map(placement.cast, others))
-    size = max(1, (LARGE if z.size > 32 * SMALL else SMALL) // z[0].size)
+    size = max(1, (LARGE if z.size > 8 * SMALL else SMALL) // z[0].size)
 
     def padded(array: np.ndarray) -> np.ndarray:
+        if len(array) == size:
+            return array.astype(placement.dtype, copy=False)
         out = np.empty((size, *array.shape[1:]), placement.dtype)
         out[: len(array)], out[len(array) :] = array, array[0]
         return out

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.rows.blocks import Blocks, block_layout
+from jaxreg.rows.blocks import Blocks, Unrolled, block_layout, padded
 from jaxreg.rows.grouping import alike, total
 from jaxreg.rows.lanes import in_lanes
 from jaxreg.rows.packing import pack
@@ -18,6 +18,7 @@ from jaxreg.rows.view import View
 BLOCK_ENTRIES = 2**18  # a block of 2 MB stays in a CPU's cache
 DEVICE_BLOCK_ENTRIES = 2**25
 SPAN_ENTRIES = 2**25  # of a streamed X: every fold reads this much while the file cache still holds it
+PART_ROWS, MOST_PARTS, PARTS_ENTRIES = 5000, 8, 2**23  # the sizes at which `Unrolled` blocks pay
 STRIP = 64  # rows that are transposed at a time, to stay in cache
 
 
@@ -122,11 +123,19 @@ class Rows:
 
         return in_lanes(one, [slice(j, j + size) for j in range(0, n, size)], place, m * size * 50)
 
-    def blocks(self, index: np.ndarray, columns: Any) -> Blocks:
+    def blocks(self, index: np.ndarray, columns: Any, cells: int = 2**23) -> Blocks | Unrolled:
         """The rows `index`, and the same rows of the pytree `columns`, for use in a compiled loop.
 
-        X gains zero columns, up to `padded(self.width)`.
+        X gains zero columns, up to `padded(self.width)`. `cells` is the number of z that a row will have.
         """
+        m = len(index)
+        middling = PART_ROWS < m <= MOST_PARTS * PART_ROWS and m * cells <= PARTS_ENTRIES
+        if middling and self.placement.is_plain and not self.placement.streams:
+            shares = np.array_split(index, 2 * -(-m // (2 * PART_ROWS)))
+            layout, place = (1, padded(len(shares[0])) + 8), self.placement
+            return Unrolled(
+                tuple(pack(self._view, self._shards[0], place, i, columns, layout) for i in shares)
+            )
         place, own = self.placement, [shard.own(index) for shard in self._shards]
         layout = block_layout(
             max(place.gathered(max(map(len, own)))), self.width, place.on_host, self._entries

@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-WIDTH = 4  # λ solved together
-SPACING = 0.5  # in log λ, between nodes: interpolation from these is usually within tolerance already
-SPAN = 2.0  # in log λ, of the nodes that share one Hessian
+WIDTH = 6  # λ solved together
+# In log λ, between nodes: interpolation from these is usually within tolerance already. With many rows for
+# each parameter the path is smoother.
+SPACING, SMOOTH_SPACING = 0.35, 0.45
+SPAN = 6.3  # in spacings, of the nodes that share one Hessian
 
 
 class Stretch(NamedTuple):
@@ -16,16 +18,16 @@ class Stretch(NamedTuple):
     between: np.ndarray
 
 
-def stretches(lams: np.ndarray) -> list[Stretch]:
+def stretches(lams: np.ndarray, smooth: bool) -> list[Stretch]:
     """Cut descending λ into stretches. λ = 0 is a stretch of its own."""
-    t = np.log(lams)
+    t, spacing = np.log(lams), SMOOTH_SPACING if smooth else SPACING
     nodes = [0]
     for i in range(1, len(t)):
-        if t[nodes[-1]] - t[i] >= SPACING or i == len(t) - 1 or t[i] - t[i + 1] >= SPACING:
+        if t[nodes[-1]] - t[i] >= spacing or i == len(t) - 1 or t[i] - t[i + 1] >= spacing:
             nodes.append(i)
     groups = [[0]]
     for i in nodes[1:]:
-        if len(groups[-1]) < WIDTH and t[groups[-1][0]] - t[i] <= SPAN:
+        if len(groups[-1]) < WIDTH and t[groups[-1][0]] - t[i] <= SPAN * spacing:
             groups[-1].append(i)
         else:
             groups.append([i])
@@ -48,10 +50,12 @@ def predict(
     distance = np.abs(np.log(known) - np.log(np.maximum(wanted, 1e-300)).mean())
     used = np.sort(np.argsort(distance)[:order])
     nodes, answers = known[used], answers[:, used]
+    if len(used) == 1:
+        return answers.repeat(len(wanted), axis=1)
     flat = answers[..., 1:].swapaxes(0, 1).reshape(len(used), -1)
     size = np.linalg.norm(flat, axis=1)
     q = (-1.0) ** np.arange(len(used)) * np.sqrt(nodes)
-    if len(used) > 1 and size.all():
+    if size.all():
         _, strength, V = np.linalg.svd(np.linalg.qr((flat / size[:, None]).T, mode="r"))
         strength = np.r_[strength, np.zeros(len(used) - len(strength))]
         q = V.T @ (V @ (q * size) / (strength**2 + noise**2)) / size

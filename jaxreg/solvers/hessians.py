@@ -9,8 +9,6 @@ from jaxreg.rows.rows import Rows
 from jaxreg.solvers import lapack
 from jaxreg.solvers.row_loss import RowLoss
 
-PAIRS = 2**18  # entries of the rows' products that are formed at once, for several outputs
-
 
 class Inverse(NamedTuple):
     matrix: np.ndarray  # (k d, k d), with zeros for dead columns
@@ -31,28 +29,28 @@ def data_hessians(
     k, d = z.shape[1], rows.width
     first, second = np.triu_indices(k)
 
-    def one_output(X: Any, index: np.ndarray, count: Any) -> tuple:
+    def gram(X: Any, c: np.ndarray) -> Any:
+        """Weights of one sign allow the symmetric product, at half the cost."""
+        if c.min() < 0 < c.max():
+            return (X * rows.lift(c, dtype)[:, None]).T @ X
+        rooted = X * rows.lift(np.sqrt(np.abs(c)), dtype)[:, None]
+        return -(rooted.T @ rooted) if c.min() < 0 else rooted.T @ rooted
+
+    def one_block(X: Any, index: np.ndarray, count: Any) -> tuple:
         c = weights[index] * count
-        if c.min(initial=0) < 0:
-            return ((X * rows.lift(c, dtype)[:, None]).T @ X,)
-        X *= rows.lift(np.sqrt(c), dtype)[:, None]
-        return (X.T @ X,)
+        if k == 1:
+            return (gram(X, c),)
+        C = per_row(loss.hessian, rows.placement, z[index], y[index])
+        return tuple(gram(X, C[:, a, b] * c) for a, b in zip(first, second, strict=True))
 
-    def several(X: Any, index: np.ndarray, count: Any) -> tuple:
-        C = per_row(loss.hessian, rows.placement, z[index], y[index])[:, first, second]
-        C = rows.lift(C * (weights[index] * count)[:, None], dtype)
-        step = max(128, PAIRS // (len(first) * d))
-        parts = (slice(i, i + step) for i in range(0, len(X), step))
-        return (sum((C[p, :, None] * X[p, None]).reshape(len(X[p]), -1).T @ X[p] for p in parts),)
-
-    def assemble(pairs: np.ndarray) -> np.ndarray:
-        H = np.empty((k, d, k, d))
-        H[first, :, second] = H[second, :, first] = pairs.reshape(-1, d, d)
+    def assemble(pairs: tuple) -> np.ndarray:
+        if k == 1 and pairs:
+            return pairs[0]
+        H = np.zeros((k, d, k, d))
+        H[first, :, second] = H[second, :, first] = pairs or 0
         return H.reshape(k * d, k * d)
 
-    sums = rows.sums(one_output if k == 1 else several, counts, dtype)
-    found = (pairs[0] if pairs else np.zeros((len(first) * d, d)) for pairs in sums)
-    return [H if k == 1 else assemble(H) for H in found]
+    return [assemble(pairs) for pairs in rows.sums(one_block, counts, dtype)]
 
 
 def invert(H: np.ndarray, live: np.ndarray, summed_in: Any, repair: bool) -> Inverse | None:

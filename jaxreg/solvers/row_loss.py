@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg.errors import InputError
+from jaxreg.losses import FEW_OUTPUTS
 from jaxreg.model import Loss
 from jaxreg.rows.pointwise import per_row
 from jaxreg.solvers.problem import Problem
@@ -32,10 +33,17 @@ class RowLoss:
     @staticmethod
     def over_rows(f: Callable, z: Array, y: Array) -> Any:
         """f(z, y) for z of shape (..., k, rows). Rows stay last in the results, where they vectorize."""
-        f = jax.vmap(f, (-1, 0), -1)
+        apart = 1 < z.shape[-2] <= FEW_OUTPUTS
+
+        def row(z: Any, y: Array) -> Any:
+            found = f(jnp.stack(z) if apart else z, y)
+            return jax.tree.map(lambda a: list(a) if apart and a.ndim else a, found)
+
+        mapped = jax.vmap(row, (-1, 0), -1)
         for _ in range(z.ndim - 2):
-            f = jax.vmap(f, (0, None))
-        return f(z, y)
+            mapped = jax.vmap(mapped, (0, None))
+        found = mapped(list(jnp.moveaxis(z, -2, 0)) if apart else z, y)
+        return jax.tree.map(_stacked, found, is_leaf=lambda part: isinstance(part, list))
 
     @property
     def hessian(self) -> "Hessian":
@@ -69,6 +77,10 @@ class Derivatives:
         slope, times = jax.linearize(lambda z: jax.grad(self.loss)(z, y), z)
         diagonal = jnp.sum(jax.vmap(times)(probes) * probes, axis=0)
         return jnp.stack([slope, diagonal if k <= MANY_OUTPUTS else jnp.full_like(z, diagonal.mean())])
+
+
+def _stacked(part: Any) -> Array:
+    return jnp.stack(part, axis=-2) if isinstance(part, list) else part
 
 
 def predictors(theta: Array, X: Array) -> Array:

@@ -72,7 +72,7 @@ class _Path:
     def __init__(self, terrain: Terrain, last_resort: bool) -> None:
         self.terrain, self.problem, self.last_resort = terrain, terrain.problem, last_resort
         self.lams = self.problem.lams
-        self.stretches = continuation.stretches(self.lams[0])
+        self.stretches = continuation.stretches(self.lams[0], pools(len(self.problem.y), terrain.size))
         dense = any(len(s.nodes) + len(s.between) > 2 for s in self.stretches)
         self.together = dense and terrain.shape.convex and not (terrain.is_rough and self.problem.k > 1)
         self.theta = np.zeros((*self.lams.shape, self.problem.k, padded(terrain.rows.width)))

@@ -8,6 +8,7 @@ import numpy as np
 from jaxreg.rows.blocks import padded
 from jaxreg.solvers.bends import Bend, bend_at
 from jaxreg.solvers.columns import describe, measure
+from jaxreg.solvers.continuation import WIDTH
 from jaxreg.solvers.descent import Setting
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.row_loss import RowLoss, probe
@@ -34,7 +35,9 @@ class Terrain:
             self.rows = self.rows.with_single()
         self.weights = problem.weights * problem.train  # (F, m)
         self._used = np.flatnonzero(problem.train.any(axis=0))
-        self.blocks = self.rows.blocks(self._used, (problem.y, self.weights.T))
+        self.blocks = self.rows.blocks(
+            self._used, (problem.y, self.weights.T), problem.k * len(columns) * WIDTH
+        )
         self.setting = Setting(
             *(pad([getattr(c, name) for c in self.columns]) for name in ("ridge", "live", "gauge")),
             unit=np.array([c.unit[0] for c in self.columns]),
