@@ -1,6 +1,6 @@
 """Any smooth loss with a lasso or elastic-net penalty, by proximal Newton steps along the path."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -24,7 +24,7 @@ GRAM_UP_TO = 1000  # columns; beyond this most of the Gram matrix would never be
 def solve(problem: Problem) -> Iterator[Piece]:
     """The λ must be positive. Least squares returns to the rows where its Gram matrix is not exact enough."""
     d = problem.rows.width
-    if problem.model.name != "linear" or d > min(GRAM_UP_TO, np.count_nonzero(problem.weights)):
+    if problem.model.name != "linear" or d > min(GRAM_UP_TO, int(np.count_nonzero(problem.weights))):
         yield from (existence.examine(problem, piece) for piece in _pieces(problem, by_gram=False))
         return
     for piece in _pieces(problem, by_gram=True):
@@ -75,6 +75,7 @@ def _pieces(problem: Problem, by_gram: bool) -> list[Piece]:
 def _batches(problem: Problem, by_gram: bool) -> tuple[list[Path], list[Columns], list[squares.Gram]]:
     """The tracks in order, each fold's columns, and the Gram matrices of the test rows if any were made."""
     F, d, linear = len(problem.train), problem.rows.width, problem.model.name == "linear"
+    cost: Callable
     if by_gram:
         grams = squares.grams(problem, np.concatenate([problem.train, problem.test]))
         columns = [squares.columns_of(problem, f, grams[f], 1) for f in range(F)]
@@ -102,6 +103,7 @@ def _batches(problem: Problem, by_gram: bool) -> tuple[list[Path], list[Columns]
     count = int(np.clip(np.ceil(F * targets * k * d * max(rows, d) / LOCKSTEP), 1, F * targets))
     if rows >= 2 * d:  # tall folds select much the same columns, so they can share a working set
         count = min(count, max(LANES, F * targets // TOGETHER))
+    count -= count % LANES * (count > LANES)  # an odd one out would leave a lane idle
     return [path(numbers) for numbers in np.array_split(np.arange(F * targets), count)], columns, grams[F:]
 
 

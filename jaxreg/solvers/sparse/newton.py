@@ -98,9 +98,10 @@ class Round:
         if (wild := ~(point.value + self._penalty(guess) <= ceiling + 1e-4 * np.abs(ceiling))).any():
             theta = np.where(wild[..., None], safe[0], guess)
             point = self.cost.at(theta)
-        tableau, made_at, history = self._tableau(theta, damping), theta, []
+        tableau, made_at = self._tableau(theta, damping), theta
+        history: list[tuple[np.ndarray, np.ndarray]] = []
         total = point.value + self._penalty(theta)
-        last, blocked, stiffer = np.inf, np.zeros(aim.shape, bool), np.zeros(aim.shape)
+        last, blocked, stiffer = np.full(aim.shape, np.inf), np.zeros(aim.shape, bool), np.zeros(aim.shape)
         for count in range(PATIENCE + 1):
             gradient = point.gradient + self.ridge * theta
             noise = rules.eps * (point.noise[..., None] * scales.rms + 2 * np.abs(point.gradient))

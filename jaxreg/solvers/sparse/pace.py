@@ -7,6 +7,7 @@ import numpy as np
 from jaxreg.solvers.sparse.costs import TILE_CELLS
 
 LONGEST = 50  # cells of one track in a round
+MANY = 100  # variables
 CHEAP = 4e6  # operations that cost about as much as the bookkeeping of a round
 WORKSPACE = 2**23  # values of z in one round
 STONES = 48  # the most λ that are put in to bridge gaps in the grid
@@ -29,14 +30,15 @@ class Pace:
         if not self.convex:  # each λ starts from the last, to stay with one local minimum
             return 1, 1
         if self.exact:
-            return 1, max(1, int(np.sum(span <= EXACT_SPAN)) >> self.caution)
+            # With many variables, a long window would stray far from its base.
+            return 1, max(1, int(np.sum(span <= (EXACT_SPAN if p < MANY else SPAN))) >> self.caution)
         hessians = tracks * p * p * (self.rows + 10 * p)
         limit = (CROWDED_SPAN if 8 * p > self.rows else SPAN) if self.wide else SPAN * self.reach
         cells = min(int(np.sum(span <= limit)), WORKSPACE // max(1, tracks * self.rows * self.outputs))
         if cells > TILE_CELLS and not self.wide and self.rows:
             cells -= cells % TILE_CELLS
         cells = 1 if hessians * len(span) < CHEAP else max(1, cells >> self.caution)
-        groups = int(min(CHEAP // hessians, np.sum(span <= ROUND_SPAN) // cells))
+        groups = min(int(CHEAP // hessians), int(np.sum(span <= ROUND_SPAN)) // cells)
         return max(1, groups >> self.caution), cells
 
     def learn(self, steps: int, stalled: bool) -> None:

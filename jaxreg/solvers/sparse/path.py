@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from jaxreg.solvers.sparse.pace import CHEAP, LONGEST, Pace
 MARGIN = 6  # a cell is done at tol / MARGIN, which allows for a shared Hessian
 ROUGH = 1e-2  # the error at which a cell is good enough to predict from
 ROUNDS, FAILURES = 200, 3  # before a cell is given up, and of cells in a row before its track is
+GRAM_ROUNDS = 12  # fewer, because the rows then take over
 LIKELY = 0.95  # a zero joins the working set if its slope is predicted to reach this share of its threshold
 FEW = 40  # variables; up to here a working set saves nothing
 SINGLE_FROM = 1e7  # operations in a Hessian; from here float32 is tried first
@@ -43,7 +45,7 @@ class Path:
     targets: np.ndarray
     scales: Scales
     shape: Shape
-    cost: Callable[[np.ndarray, np.ndarray, np.ndarray], GramCost | RowCost]
+    cost: Callable[[np.ndarray, np.ndarray, np.ndarray], Any]  # from folds, targets and variables
     rows: int  # in a pass; 0 if the cost needs none
 
     def __post_init__(self) -> None:
@@ -99,7 +101,7 @@ class Path:
             self.rounds[first] += 1
             self.pace.learn(steps, stalled=bool((self.open[first] & (self.rounds[first] > 1)).any()))
             self.single &= not (self.rounds[first] > 2).any()
-            self.open[first] &= self.rounds[first] < ROUNDS
+            self.open[first] &= self.rounds[first] < (ROUNDS if self.rows else GRAM_ROUNDS)
             failures[track] = (failures[track] + ~self.open[first]) * ~self.settled[first]
             self.open[failures >= FAILURES] = False
             if not null:
@@ -112,7 +114,7 @@ class Path:
         order = np.take_along_axis(np.argsort(~self.open[track], axis=1, kind="stable"), places, axis=1)
         lams = np.minimum(self.lams[track[:, None], order], self.lams[track, :1])
         span = np.nan_to_num(np.log(lams[:, :1] / lams)).max(axis=0)
-        p = min(len(self.free), FEW + np.count_nonzero(self.theta[track[0], order[0, 0] - 1]))
+        p = min(len(self.free), FEW + int(np.count_nonzero(self.theta[track[0], order[0, 0] - 1])))
         groups, cells = self.pace.window(span, len(track), p)
         return order[:, : groups * cells].reshape(len(track), groups, cells)
 
@@ -152,11 +154,13 @@ class Path:
         urge = np.where(used, np.inf, np.fmax(urge, self.missed))
         spare = self.pace.wide * min(len(urge) // 50, self.rows // 5)  # cheaper than a second pass
         count = np.clip(np.sum(urge > LIKELY), used.sum() + spare, 3 * used.sum() // 2 + FEW + spare)
-        count = len(urge) if len(urge) <= FEW + 1.2 * count else count
-        chosen = np.argpartition(-urge, count - 1)[:count]
+        size = len(urge) if len(urge) <= FEW + 1.2 * count else int(count)
+        chosen = np.argpartition(-urge, size - 1)[:size]
         return chosen[np.argsort(-shared[chosen], kind="stable")]
 
-    def _round(self, track: np.ndarray, cells: np.ndarray, null: bool) -> Generator:
+    def _round(
+        self, track: np.ndarray, cells: np.ndarray, null: bool
+    ) -> Generator[GramCost | RowCost, np.ndarray, int]:
         """Improve the `cells` (G, A) on one working set, and check every variable. Returns its steps."""
         here, tol, ever = (track[:, None], cells), self.problem.tol, self.ever
         predicted, urge, near = self._predict(*here)

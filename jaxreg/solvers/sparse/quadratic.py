@@ -11,7 +11,7 @@ import numpy as np
 from jaxreg.solvers import lapack
 
 GREEDY_STEPS = 16  # that may change many variables at once, before a cell turns to one at a time
-LOOPED_FROM = 32  # unknowns; from here a call for each system beats one padded call for all
+LOOPED_FROM = 64  # unknowns; from here a call for each system beats one padded call for all
 SHIFT = 8  # in units of H's rounding: added to its diagonal, so that dependent columns can be factored
 SINGULAR = 0.02 / SHIFT  # over H's rounding: an inverse this large means dependent columns
 
@@ -134,14 +134,12 @@ class Tableau:
                 out[g, a, :, D] = found
         elif len(groups):
             D = np.argsort(~differs[groups, cells], kind="stable")[:, : counts.max()]
-            g, a = groups[:, None], cells[:, None]
-            real = differs[g, a, D][..., None]
-            system = np.where(
-                real & real.mT, self.T[g[..., None], D[..., None], D[:, None]], np.eye(len(D.T))
-            )
-            found = _solve(system, missing[g, a, :, D] * real)
-            out[groups, cells] += found.mT @ self.T[g, D] * flip[groups, 0]
-            out[g, a, :, D] = np.where(real, found, out[g, a, :, D])
+            G, A = groups[:, None], cells[:, None]
+            real = differs[G, A, D][..., None]
+            system = self.T[G[..., None], D[..., None], D[:, None]]
+            found = _solve(np.where(real & real.mT, system, np.eye(len(D.T))), missing[G, A, :, D] * real)
+            out[groups, cells] += found.mT @ self.T[G, D] * flip[groups, 0]
+            out[G, A, :, D] = np.where(real, found, out[G, A, :, D])
         return out
 
 
