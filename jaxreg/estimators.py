@@ -21,6 +21,7 @@ from jaxreg.inputs import read_data, read_features
 from jaxreg.jobs.fit import fit
 from jaxreg.jobs.sweep import sweep
 from jaxreg.model import Model, Params, linear, logistic, softmax
+from jaxreg.named import Named
 from jaxreg.penalties import Penalty
 from jaxreg.results.prediction import apply_link, linear_predictor
 from jaxreg.results.storage import BUILT_IN
@@ -85,8 +86,6 @@ class _Estimator(BaseEstimator):
 
     def _solve(self, model: Model, X: Any, y: Any, weights: Any, **choosing: Any) -> None:
         if hasattr(self, "feature_names_in_"):
-            from jaxreg.tables.dataset import Named  # it imports the table readers
-
             X = Named(read_features(X), tuple(self.feature_names_in_))
         shared = dict(weights=weights, standardize=self.standardize, tol=self.tol)
         shared |= dict(dtype=self.dtype, device=self.device)

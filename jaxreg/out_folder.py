@@ -41,6 +41,15 @@ def write_files(folder: Path, files: Mapping[str, str | bytes]) -> None:
         write_atomically(folder / name, content)
 
 
+def remove_files(folder: Path, names: Iterable[str]) -> None:
+    """Remove those of these files that jaxreg wrote and nobody has changed."""
+    ledger = _read_ledger(folder)
+    for name in names:
+        path = folder / name
+        if not path.is_symlink() and _digest_of(path) in ledger.get(name, ()):
+            path.unlink()
+
+
 def _read_ledger(folder: Path) -> dict[str, list[str]]:
     path = folder / LEDGER
     try:

@@ -56,5 +56,5 @@ def at_lam(sweep: Sweep, scores: np.ndarray, lam: Any) -> np.ndarray:
 
 def _plain(values: Any) -> Any:
     """A number or nested lists, with None for what JSON cannot hold."""
-    array = np.asarray(values, np.float64)
+    array = np.asarray(values, np.float64) + 0.0  # turns −0 into 0
     return np.where(np.isfinite(array), array.astype(object), np.array(None)).tolist()

@@ -4,6 +4,8 @@ import os
 import stat
 from pathlib import Path
 
+MOST_BYTES = 100_000_000  # thousands of programs; JAX drops those that were used longest ago
+
 
 def use_compilation_cache() -> None:
     """Point JAX, before it is imported, at a folder of the user's own. JAX's own variables take precedence.
@@ -24,4 +26,5 @@ def use_compilation_cache() -> None:
         status.st_uid != os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
     )
     if not shared and os.access(folder, os.W_OK):
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder / "programs")
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(MOST_BYTES))

@@ -63,7 +63,7 @@ def _rows(data: DataOptions, options: ModelOptions, file: FileOptions) -> tuple[
     from jaxreg import choices
 
     if data != DataOptions() or file != FileOptions() or options.penalty_weight:
-        from jaxreg.command.jobs import load_rows
+        from jaxreg.command.loading import load_rows
 
         table, model = load_rows(data.source(file.reading), options)
         print(*table.notes, sep="\n", end="\n" if table.notes else "")

@@ -11,13 +11,13 @@ from typing import Any
 import jaxreg
 from jaxreg import choices, out_folder
 from jaxreg.command import printing
+from jaxreg.command.loading import load_rows
 from jaxreg.command.options import ModelOptions, RunOptions, SweepOptions
 from jaxreg.errors import ConvergenceError, InputError, JaxregWarning
-from jaxreg.model import Model
 from jaxreg.results.fit import Fit
 from jaxreg.results.sweep import Sweep
 from jaxreg.summaries import fit_summary, sweep_summary
-from jaxreg.tables.dataset import Dataset, load_dataset, load_validation
+from jaxreg.tables.dataset import Dataset, load_validation
 from jaxreg.tables.options import Source
 from jaxreg.tables.writing import csv_text
 
@@ -89,22 +89,6 @@ def _working() -> Iterator[list[str]]:
         yield cautions
 
 
-def load_rows(source: Source, options: ModelOptions) -> tuple[Dataset, Model]:
-    """The rows and the model, each of which can depend on the other."""
-    given = {}
-    for entry in options.penalty_weight or ():
-        name, _, value = entry.rpartition("=")
-        try:
-            given[name] = float(value)
-        except ValueError:
-            raise InputError(f"--penalty-weight is {entry!r}. Write FEATURE=NUMBER, such as age=0.") from None
-    model = None if options.model is None else choices.choose_model(options.model, options.delta)
-    data = load_dataset(source, None if model is None else model.name)
-    model = model or choices.choose_model(data.model_name, options.delta)
-    weights = choices.penalty_weights(given, data.preparation.feature_names)
-    return data, choices.with_penalty(model, options.penalty, options.ratio, weights, options.intercept)
-
-
 def _settings(data: Dataset, modelling: ModelOptions, run: RunOptions) -> dict[str, Any]:
     computing = {"tol": run.tol, "device": run.device, "dtype": run.dtype}
     return computing | {"weights": data.weights, "standardize": modelling.standardize}
@@ -149,6 +133,8 @@ def _finish(
             contents = result.to_json(), csv_text(result.table()), text
         files = dict(zip(FIT_FILES, contents, strict=True)) | files
         out_folder.write_files(run.out, files)
+        if (run.out / "sweep.csv").exists():  # an earlier sweep's files describe the model that was replaced
+            out_folder.remove_files(run.out, set(SWEEP_FILES) - files.keys())
     if run.json:
         sys.stdout.write(text)
     else:

@@ -1,6 +1,7 @@
 """`jaxreg predict`."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -34,7 +35,7 @@ def predict(
             "the model file names its own model. Give --model only as FILE.py:NAME, for your own."
         )
     fit = load(saved, model=None if model is None else choose_model(model))
-    columns, notes = predictions(fit, read_table(table, file.reading), threshold)
+    columns, notes = predictions(fit, read_table(table, replace(file.reading, predicting=True)), threshold)
     for note in notes:
         print(f"Note: {note}", file=sys.stderr)
     typer.echo(csv_text(columns).encode(), nl=False)  # as bytes, so that it is UTF-8 in any locale

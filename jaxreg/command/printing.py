@@ -54,12 +54,13 @@ def sweep_lines(summary: dict[str, Any], familiar: str | None) -> list[tuple[str
     score = f"{summary['score_name']} {_figures(summary['score'])}"
     if summary["folds"] > 1:
         score += f" ± {_figures(summary['score_se'], 2)}"
+    tried = counted(summary["lams"], "value")
     other = "one_se_lam" if summary["lam"] == summary["best_lam"] else "best_lam"
     error = f"{summary['solver_error']:.1e} ({summary['dtype']}, {summary['device']})"
     if summary["unconverged"]:
         error += f", apart from {counted(summary['unconverged'], 'fit')} that did not converge"
     return [
-        ("Chosen λ", f"{_figures(summary['lam'])}  (of {summary['lams']} values, scored on {held_out})"),
+        ("Chosen λ", f"{_figures(summary['lam'])}  (of {tried}, scored on {held_out})"),
         ("One-standard-error λ" if other == "one_se_lam" else "Best λ", _figures(summary[other])),
         ("Held-out score", score if familiar is None else f"{familiar}; {score}"),
         ("Worst solver error", error),

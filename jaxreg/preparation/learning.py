@@ -17,7 +17,8 @@ from jaxreg.preparation.table import Table, counted, require_distinct
 
 MANY_LEVELS = 20  # beyond this, levels that average under two rows each are names
 MOST_FEATURES = 1_000_000
-SERIAL_DATES = (20_000, 80_000)  # 1954 to 2119, as a spreadsheet counts days
+# Dates as numbers: 1954 to 2119 as a spreadsheet counts days, and year, month and day run together.
+NUMERIC_DATES = ((20_000, 80_000), (1900_01_01, 2100_01_01))
 _DATE_NAME = re.compile(r"(?i:(?<![a-z])date(?![a-z]))|[a-z]Date\b")
 _ID_NAME = re.compile(r"(?i:(?<![a-z])(?:id|index|no|row)$)|[a-z]I[dD]$")
 _NAMES = "its text differs in most rows"
@@ -89,7 +90,7 @@ def _read(table: Table, name: str, keep: np.ndarray, chosen: bool, categorical: 
     column = table.columns[name]
     kind, unit = cells.kind_of(column)
     judged = not (chosen or categorical)
-    if judged and name == table.row_labels:
+    if judged and name in table.row_labels:
         return "it only labels the rows"
     if kind in _UNUSABLE and not (categorical and kind == "date"):
         return _UNUSABLE[kind]
@@ -98,7 +99,11 @@ def _read(table: Table, name: str, keep: np.ndarray, chosen: bool, categorical: 
         values = cells.read_numbers(table, name, unit, remedy)
         if not (keep & ~gaps(values)).any():
             return _UNUSABLE["empty"]
-        if judged and _DATE_NAME.search(name) and values.is_between(*SERIAL_DATES).all():
+        if (
+            judged
+            and _DATE_NAME.search(name)
+            and any(values.is_between(*ends).all() for ends in NUMERIC_DATES)
+        ):
             return _UNUSABLE["date"]
         counts = judged and _ID_NAME.search(name) and (values.diff() == 1).all()
         note = f"{name!r} counts the rows, and is used as a feature; --drop leaves it out."

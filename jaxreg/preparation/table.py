@@ -23,7 +23,7 @@ class Table:
     decimal: str | None = "."  # how to read 1,234 or 1.234 in a column that does not settle it
     decimal_given: bool = False  # the user chose it, so no column can overrule it
     has_header: bool = True
-    row_labels: str | None = None  # a column that only numbers or names the rows
+    row_labels: tuple[str, ...] = ()  # the columns that only number or name the rows
     notes: tuple[str, ...] = ()  # what the reader decided
 
     def __len__(self) -> int:

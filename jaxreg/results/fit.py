@@ -89,7 +89,7 @@ class Fit:
         columns = {"feature": np.repeat(names, k)}
         if w.ndim == 2:
             columns["target" if self.classes is None else "class"] = np.tile(self.output_names, n + 1)
-        columns["coefficient"] = np.append(b, w)
+        columns["coefficient"] = np.append(b, w) + 0.0  # a lasso's −0 is shown as 0
         if self.feature_sd is not None:
             columns["per_sd"] = columns["coefficient"] * np.repeat(np.append(np.nan, self.feature_sd), k)
         return columns

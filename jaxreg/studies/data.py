@@ -9,12 +9,13 @@ import numpy as np
 
 from jaxreg.errors import InputError
 from jaxreg.inputs import column_names, read_features
+from jaxreg.named import Named
 from jaxreg.preparation import Preparation
 from jaxreg.studies.files import UserFiles
 from jaxreg.studies.generators import generate
 from jaxreg.studies.settings import DataSettings, GeneratedData, OwnData, TableData
 from jaxreg.tables.bundled import read_bundled
-from jaxreg.tables.dataset import Named, load_dataset, load_validation
+from jaxreg.tables.dataset import load_dataset, load_validation
 from jaxreg.tables.options import Reading, Source
 
 
@@ -91,7 +92,9 @@ class DataSource:
 
     def _read(self, settings: TableData, model_name: str | None) -> Sample:
         given: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in settings}
-        reading = Reading(**{field.name: given.pop(field.name) for field in fields(Reading)})
+        reading = Reading(
+            **{field.name: given.pop(field.name) for field in fields(Reading) if field.name in given}
+        )
         path, validation = (
             name and self._files.path(name) for name in map(given.pop, ("path", "validation"))
         )

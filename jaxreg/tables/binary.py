@@ -2,6 +2,8 @@
 
 import re
 import zipfile
+from decimal import Decimal
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +12,9 @@ import polars as pl
 from jaxreg.errors import InputError
 from jaxreg.inputs import listing
 from jaxreg.limits import require_memory
-from jaxreg.preparation.spelling import decimal_mark, tidy
+from jaxreg.preparation.spelling import decimal_mark, is_number, tidy, unit_of
 from jaxreg.preparation.table import Table
+from jaxreg.tables import parquet
 from jaxreg.tables.layout import find_layout
 from jaxreg.tables.options import Reading
 from jaxreg.tables.trimming import require_width, trimmed
@@ -23,11 +26,10 @@ _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,7})([0-9]{1,10})"[^<>/]*>')
 
 
 def read_parquet(path: Path, reading: Reading) -> Table:
-    scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
-    cells = scan.select(pl.len()).collect().item() * len(scan.collect_schema())
-    require_memory(16 * cells, f"reading the {cells:,} cells of {path}")
-    frame = scan.collect()
-    return trimmed(str(path), frame.get_columns(), [tidy(name) for name in frame.columns], _row, ".", [])
+    frame = parquet.read_frame(path)
+    return trimmed(
+        str(path), frame.get_columns(), [tidy(name) for name in frame.columns], _row, ".", [], spaced=False
+    )
 
 
 def read_numpy(path: Path, reading: Reading) -> Table:
@@ -91,14 +93,23 @@ def read_workbook(path: Path, reading: Reading) -> Table:
     if len(sheets) > 1:
         notes.insert(0, f"Read sheet {name!r}, of {len(sheets)}; --sheet chooses another.")
     body = [column.slice(layout.start) for column in columns]
-    # The numbers' own cells always have a point, so only numbers typed as text can be in doubt.
-    typed_commas = decimal_mark(cell for row in rows[layout.start :] for cell in row if "," in cell) == ","
-    decimal = None if typed_commas else "."
-    if (typed_commas or reading.decimal == ",") and len(body[0]):  # a true 1.234 must not become a thousand
-        below = book.load_sheet(name, header_row=None, skip_rows=layout.start, schema_sample_rows=None)
-        pairs = zip(pl.DataFrame(below), body, strict=True)
-        body = [typed if typed.dtype.is_numeric() else text for typed, text in pairs]
-    return trimmed(str(path), body, layout.names, lambda row: _row(layout.start + row), decimal, notes)
+    decimal: str | None = "."
+    if reading.decimal == "," or any(map(_has_number_with_comma, body)):
+        # The reader gives a truth value for a cell that holds a number, and none for text that spells one.
+        truths = pl.DataFrame(book.load_sheet(name, header_row=None, skip_rows=0, dtypes="boolean"))
+        pairs = list(zip(body, truths.slice(layout.start), strict=True))
+        typed = (column.filter(truth.is_null()).drop_nulls().head(HEAD_ROWS) for column, truth in pairs)
+        decimal = decimal_mark(chain.from_iterable(typed))
+        body = [_beyond_doubt(column, truth.is_not_null()) for column, truth in pairs]
+    return trimmed(
+        str(path),
+        body,
+        layout.names,
+        lambda row: _row(layout.start + row),
+        decimal,
+        notes,
+        predicting=reading.predicting,
+    )
 
 
 def _series(column: np.ndarray) -> pl.Series:
@@ -115,6 +126,21 @@ def _in_full(text: pl.Series, numbers: pl.Series) -> pl.Series:
     """The reader rounds numbers that it turns into text, so those that lost digits are written out again."""
     rounded = (text.cast(pl.Float64, strict=False) != numbers).fill_null(False)
     return numbers.cast(pl.String).zip_with(rounded, text)
+
+
+def _has_number_with_comma(column: pl.Series) -> bool:
+    return any(is_number(cell) or unit_of(cell) for cell in column.filter(column.str.contains(",")).unique())
+
+
+def _beyond_doubt(text: pl.Series, is_true_number: pl.Series) -> pl.Series:
+    """A column in which no decimal mark can change the true numbers. Among text, 1.234 becomes 1234e-3."""
+    numbers = text.cast(pl.Float64, strict=False).set(~is_true_number, None)
+    if numbers.null_count() == text.null_count():
+        return numbers
+    pointed = (numbers.is_not_null() & text.str.contains(".", literal=True)).arg_true()
+    parts = (Decimal(cell).as_tuple() for cell in text[pointed])
+    spelled = [f"{'-' * sign}{''.join(map(str, digits))}e{exponent}" for sign, digits, exponent in parts]
+    return text.clone().scatter(pointed, spelled) if spelled else text
 
 
 def _require_room(path: Path) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxreg.errors import InputError
 from jaxreg.inputs import read_count
+from jaxreg.named import Named
 from jaxreg.preparation import MOST_DEGREE, Preparation, cells
 from jaxreg.preparation.encoding import encode, gaps
 from jaxreg.preparation.learning import learn
@@ -18,17 +19,6 @@ from jaxreg.tables import bundled
 from jaxreg.tables.options import Reading, Source
 from jaxreg.tables.reading import read_table
 from jaxreg.tables.targets import read_targets
-
-
-@dataclass(frozen=True)
-class Named:
-    """A matrix with column names. The jobs read it as they read a data frame, and no copy is made."""
-
-    values: np.ndarray
-    columns: tuple[str, ...]
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self.values, dtype=dtype, copy=copy)
 
 
 @dataclass(frozen=True)

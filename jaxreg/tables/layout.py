@@ -8,11 +8,11 @@ from itertools import pairwise, zip_longest
 from jaxreg.errors import InputError
 from jaxreg.preparation.spelling import is_gap, is_number, tidy, unit_of
 from jaxreg.tables.separators import usual_width
-from jaxreg.tables.trimming import is_total
+from jaxreg.tables.totals import is_total
 
 JUDGED_ROWS, JUDGED_COLUMNS = 30, 200
 _UNIT = re.compile(
-    r"[(\[].*[)\]]|[-–%‰$€£¥₹]|°.?|\w{1,5}/\w{1,5}|[kmcµn]?(?:m[23²³]?|g|s|l|L|W|Wh|V|A|Pa|Hz|J|N|mol)"
+    r"[-=:+]{3,}|[(\[].*[)\]]|[-–%‰$€£¥₹]|°.?|\w{1,5}/\w{1,5}|[kmcµn]?(?:m[23²³]?|g|s|l|L|W|Wh|V|A|Pa|Hz|J|N|mol)"
     r"|(?i:years?|yrs?|months?|days?|hours?|h|min|sec|ft|in|lbs?|mph|usd|eur|gbp|ppm|bar|mmhg|units?|count)"
 )
 
@@ -60,7 +60,7 @@ def find_layout(
     names = [tidy(name) for name in filled[order[at]]]
     names = names[1:] if names[0] == "#" and len(names) > width else [names[0].removeprefix("# "), *names[1:]]
     if at + 1 < len(order) and shape.is_units(filled[order[at + 1]]):
-        notes.append(f"Skipped {place(order[at + 1])}, a row of units.")
+        notes.append(f"Skipped {place(order[at + 1])}, a rule or a row of units.")
         start = order[at + 1] + 1
     below = [row for i, row in filled.items() if i >= start and len(row) == width and not is_total(row[:1])]
     if len(names) == width - 1 and any(row[-1] for row in below) and _name_the_rows([r[0] for r in below]):

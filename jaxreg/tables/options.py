@@ -17,6 +17,7 @@ class Reading:
     decimal: str | None = None
     header: bool | None = None
     sheet: str | None = None
+    predicting: bool = False  # the rows need no target, so one that is all gaps counts too
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ def _plain(fit: Fit, table: Table) -> np.ndarray:
     if fit.feature_names is not None:
         names = match(fit.feature_names, table)
     else:
-        names = [name for name in table.columns if name != table.row_labels]
+        names = [name for name in table.columns if name not in table.row_labels]
         if len(names) != len(fit.params.w):
             raise InputError(
                 f"the model has {len(fit.params.w)} features and no names for them, but {table.source} has "

@@ -20,7 +20,7 @@ from jaxreg.errors import InputError
 from jaxreg.limits import require_memory
 from jaxreg.preparation import spelling
 from jaxreg.preparation.table import Table
-from jaxreg.tables import separators, trimming
+from jaxreg.tables import separators, totals, trimming
 from jaxreg.tables.layout import Layout, find_layout
 from jaxreg.tables.options import Reading
 
@@ -58,6 +58,8 @@ def read_text(path: Path, reading: Reading) -> Table:
     frame, notes = None, list(layout.notes)
     schemas = _schemas(sample, layout.width, decimal, separator)
     gaps = sorted({cell for row in sample[:50] for cell in row if cell.lower() in spelling.LABEL_GAPS} - {""})
+    if reading.predicting:  # read as null, a row of `NA` would pass for an empty one, and get no prediction
+        gaps = []
     regular = not separator.isspace() or separator == "\t"
     if regular and encoding in ("utf-8", "utf-8-sig") and not _needs_care(path, head, separator):
         options: dict[str, Any] = {"separator": separator, "skip_lines": first_line - 1, "glob": False}
@@ -75,7 +77,9 @@ def read_text(path: Path, reading: Reading) -> Table:
             f"line {first_line + row + sum(int(column.str.count_matches(chr(10)).sum()) for column in above)}"
         )
 
-    return trimming.trimmed(str(path), frame.get_columns(), layout.names, place, decimal, notes)
+    return trimming.trimmed(
+        str(path), frame.get_columns(), layout.names, place, decimal, notes, predicting=reading.predicting
+    )
 
 
 def _lines(path: Path, encoding: str) -> Iterator[str]:
@@ -237,7 +241,7 @@ def _regularized(
         if len(row) != width or footnotes:
             if not "".join(row).strip():
                 row = []
-            elif len(row) < needed and trimming.is_total(row):
+            elif len(row) < needed and totals.is_total(row):
                 footnotes.append((line, row))
             elif len(row) < needed and (row[0].startswith("#") or not any(map(spelling.is_number, row))):
                 if not row[0].startswith("#"):

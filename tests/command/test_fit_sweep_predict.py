@@ -225,6 +225,21 @@ assert not {"jax", "numpy", "polars", "sklearn", "matplotlib"} & set(sys.modules
     assert done.stdout.startswith(f"jaxreg {jaxreg.__version__}".encode())
 
 
+def test_a_fit_removes_an_earlier_sweeps_files_unless_they_were_edited(run, tmp_path):
+    run(f"sweep {TABLE} --target y --out out --json")
+    (tmp_path / "out/sweep.csv").write_text("mine")
+    run(f"fit {TABLE} --target y --out out")
+    left = {path.name for path in (tmp_path / "out").glob("[!.]*")}
+    assert left == {"model.json", "coefficients.csv", "summary.json", "sweep.csv"}
+
+
+def test_a_row_of_gaps_gets_the_mean_prediction(run, tmp_path):
+    run(f"fit {TABLE} --target y --out out")
+    (tmp_path / "new.csv").write_text("a,b\n1,2\nNA,NA\n3,4\n")
+    predicted = columns_of(run("predict out/model.json new.csv"))["prediction"]
+    assert len(predicted) == 3 and float(predicted[1]) == pytest.approx(Z.mean())
+
+
 def test_a_process_keeps_a_private_cache_and_survives_an_ascii_terminal(run, tmp_path):
     settings = {"XDG_CACHE_HOME": str(tmp_path), "PYTHONIOENCODING": "ascii"}
     inherited = {name: value for name, value in os.environ.items() if "_CACHE" not in name}
@@ -232,6 +247,16 @@ def test_a_process_keeps_a_private_cache_and_survives_an_ascii_terminal(run, tmp
     done = subprocess.run(line, capture_output=True, text=True, check=True, env=inherited | settings)
     assert "60 rows" in done.stdout and not any(name in done.stderr for name in ("sklearn", "matplotlib"))
     assert any((tmp_path / "jaxreg").iterdir()) and (tmp_path / "jaxreg").stat().st_mode & 0o077 == 0
+
+
+def test_the_cache_has_a_cap_unless_the_folder_is_the_users_choice(tmp_path, monkeypatch):
+    for settings, capped in [
+        ({"XDG_CACHE_HOME": str(tmp_path)}, True),
+        ({"JAX_COMPILATION_CACHE_DIR": "a"}, False),
+    ]:
+        monkeypatch.setattr(os, "environ", settings)
+        use_compilation_cache()
+        assert ("JAX_COMPILATION_CACHE_MAX_SIZE" in settings) == capped
 
 
 def test_a_cache_folder_that_others_can_write_to_is_not_used(tmp_path, monkeypatch):

@@ -47,6 +47,22 @@ def test_decimal_commas_typed_as_text_leave_a_sheets_true_numbers_alone(decimal,
     assert data.X[:, 0].tolist() == [1.5, 2000.5, 3.25] and data.y.tolist() == [1.234, 2.345, 4.125]
 
 
+@pytest.mark.parametrize("decimal", [None, ","])
+def test_true_numbers_and_typed_ones_share_a_column(decimal, tmp_path, loaded):
+    x = [1.234, "1,5", "2,25", -0.05, "1.234", 1.25e-13, 7]
+    workbook(tmp_path / "t.xlsx", {"data": [["x", "y"], *zip(x, [2.345] * 6 + ["n/a"], strict=True)]})
+    data = loaded(None, "t.xlsx", reading={"decimal": decimal})
+    assert data.X[:, 0].tolist() == [1.234, 1.5, 2.25, -0.05, 1234, 1.25e-13] and set(data.y) == {2.345}
+
+
+def test_true_numbers_do_not_settle_the_mark_of_a_typed_one(tmp_path, loaded):
+    workbook(tmp_path / "t.xlsx", {"data": [["x", "y"], [1.5, 1], ["1,234", 2], [2.125, 4]]})
+    with pytest.raises(InputError, match=r"row 5: column 'x' holds '1,234'.*--decimal"):
+        loaded(None, "t.xlsx")
+    assert loaded(None, "t.xlsx", reading={"decimal": ","}).X[:, 0].tolist() == [1.5, 1.234, 2.125]
+    assert loaded(None, "t.xlsx", reading={"decimal": "."}).X[:, 0].tolist() == [1.5, 1234, 2.125]
+
+
 def test_a_cell_in_the_far_corner_of_a_sheet_is_refused(tmp_path, loaded, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=10**10))
     with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
@@ -68,6 +84,16 @@ def test_parquet_columns_are_used_by_their_type(tmp_path, loaded):
     pl.DataFrame(columns).write_parquet(tmp_path / "t[1].parquet")
     data = loaded(None, "t[1].parquet")
     assert data.preparation.feature_names == ("x", "code=2") and data.X[:, 0].tolist() == X
+
+
+@pytest.mark.parametrize("start", [4, 30, -40])
+def test_a_damaged_parquet_file_gives_an_input_error_and_prints_nothing(start, tmp_path, loaded, capfd):
+    pl.DataFrame({"x": X, "y": Y}).write_parquet(tmp_path / "t.parquet", compression="uncompressed")
+    content = bytearray((tmp_path / "t.parquet").read_bytes())
+    content[start : start + 30] = b"\xff" * 30
+    with pytest.raises(InputError, match="damaged"):
+        loaded(bytes(content), "t.parquet")
+    assert capfd.readouterr() == ("", "")
 
 
 def test_numpy_files_have_numbered_or_named_columns(tmp_path, loaded):

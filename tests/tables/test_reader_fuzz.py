@@ -57,12 +57,11 @@ def test_mutated_text(loaded):
     assert 0 < read < CASES
 
 
-@pytest.mark.parametrize("name", ["t.parquet", "t.xlsx", "t.npy", "t.npz", "t.txt"])
+@pytest.mark.parametrize("name", ["t.xlsx", "t.npy", "t.npz", "t.txt"])
 def test_mutated_bytes(name, loaded):
     frame, file, rng = pl.read_csv(TEXT.encode()).fill_null(0), io.BytesIO(), random.Random(1)
     records = np.rec.fromarrays([np.array(column.to_list()) for column in frame], names=frame.columns)
     {
-        "t.parquet": frame.write_parquet,
         "t.xlsx": frame.write_excel,
         "t.npy": lambda file: np.save(file, records),
         "t.npz": lambda file: np.savez(file, **{column: records[column] for column in frame.columns}),

@@ -1,0 +1,64 @@
+import polars as pl
+import pytest
+
+from jaxreg.tables.options import Reading
+from jaxreg.tables.reading import read_table
+
+BODY = "g,x,y\na,1,2.5\nb,2,3.5\na,4,4\nb,3,9\n"
+
+
+@pytest.mark.parametrize(
+    "closing",
+    [
+        "Total,10,19\nAverage,2.5,4.75",
+        "Sum:,10,19\nMean,2.5,4.75\nStd. dev.,1.3,2.9\nCount,4,4\n,,\nSource: a survey,,",
+        "All regions total,10,19",
+        "Gesamtergebnis,10,19",
+        "Σ,10,19",
+    ],
+)
+def test_a_closing_block_of_totals_and_statistics_is_not_fitted(closing, loaded):
+    assert loaded(f"{BODY}{closing}\n").y.tolist() == [2.5, 3.5, 4, 9]
+
+
+@pytest.mark.parametrize("closing", ["Max,5,1", "Max,5,1\nTotal,15,20", "Colgate Total,5,1"])
+def test_a_name_that_only_sounds_like_a_statistic_is_fitted(closing, loaded):
+    assert loaded(f"{BODY}{closing}\n").y.tolist() == [2.5, 3.5, 4, 9, 1]
+
+
+def test_a_spreadsheets_group_totals_are_not_fitted(loaded):
+    text = "g,x,y\na,1,2\na,2,3\na Total,3,5\nb,1,7\nb,4,1\nb Total,5,8\nGrand Total,8,13\n"
+    assert loaded(text).y.tolist() == [2, 3, 7, 1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",x,y\n0,2,3\n1,5,4\n2,1,9\n0,7,2\n1,4,4\n2,6,1\n",
+        ",Unnamed: 0.1,Unnamed: 0,x,y\n0,0,0,2,3\n1,1,1,5,4\n2,2,2,1,9\n",
+        "#,date,x,y\n1,20240101,2,3\n2,20240105,5,4\n3,20240201,1,9\n",
+        "x    y\n---  ---\n1    2\n3    4\n5    7\n",
+        "| x | y |\n|---|---|\n| 1 | 2 |\n| 3 | 4 |\n| 5 | 7 |\n",
+    ],
+)
+def test_row_numbers_dates_and_rules_are_not_features(text, loaded):
+    assert loaded(text).preparation.feature_names == ("x",)
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("x,z\n1,2\nNA,NA\n3,4\n?,?\n", 4),
+        ('x\n1\n""\n3\n\n', 3),
+        ("g,x,z\na,1,2\nNew York,,\n", 2),
+        ("g,x,z\na,1,2\n,,\nb,3,4\nSource: a survey,,\n", 2),
+    ],
+)
+def test_a_row_of_gaps_is_a_row_to_predict(text, rows, tmp_path):
+    (tmp_path / "t.csv").write_text(text)
+    assert len(read_table(tmp_path / "t.csv", Reading(predicting=True))) == rows
+
+
+def test_parquet_has_no_spacing_rows(tmp_path):
+    pl.DataFrame({"x": [None, 1.0, None], "g": [None, "a", None]}).write_parquet(tmp_path / "t.parquet")
+    assert len(read_table(tmp_path / "t.parquet")) == 3
