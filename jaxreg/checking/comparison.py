@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -79,19 +80,27 @@ def allow_noise(
     suspects = np.argwhere((worst > 1) & (worst * relative < NOISIEST))
     widened = replace(comparison, tolerance=comparison.tolerance.copy())
     eps = float(np.finfo(problem.dtype).eps)
-    for p, k in sorted(suspects.tolist(), key=lambda probe: -worst[tuple(probe)]):
+
+    @cache
+    def noise_at(p: int, k: int) -> np.ndarray:
+        """In tolerances."""
         point, lam = probes.points[p], probes.lams[k]
 
-        def theirs(stretch: float, point: np.ndarray = point, lam: float = lam) -> np.ndarray:
+        def theirs(stretch: float) -> np.ndarray:
             return candidate(point * stretch, lam * stretch, stretch, extreme=True)
 
-        def ours(stretch: float, point: np.ndarray = point, lam: float = lam) -> np.ndarray:
+        def ours(stretch: float) -> np.ndarray:
             cost, gradient = autodiff(point[None] * stretch, lam * stretch)
             return cost if comparison.source == "cost" else gradient[0]
 
         noise = measure_noise(theirs, eps) + (0 if problem.built_in else measure_noise(ours, eps))
-        # An entry that the stretch leaves constant shows no scatter, so it borrows that of the others.
-        noise = noise / comparison.tolerance[p, k]
+        return noise / comparison.tolerance[p, k]
+
+    for p, k in sorted(suspects.tolist(), key=lambda probe: -worst[tuple(probe)]):
+        # A rounded value that the stretch leaves constant shows no scatter: one entry, or every residual at
+        # zero or at saturation. So an entry borrows that of its neighbours, and that of a random point.
+        other = next(int(q) for q in np.flatnonzero(probes.random) if q != p)
+        noise = np.maximum(noise_at(p, k), noise_at(other, k))
         widened.tolerance[p, k] *= 1 + NOISE_DEVIATIONS * np.maximum(noise, np.median(noise))
         if widened.excess[p, k].max() > DOUBT:
             break

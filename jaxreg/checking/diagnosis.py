@@ -13,9 +13,8 @@ from jaxreg.checking.problem import Problem
 from jaxreg.checking.report import Finding
 from jaxreg.checking.rounding import DOUBT, subgradient_slack
 
-UNEXPLAINED = (
-    1e-4  # the share of a mistake that its explanation may leave over, as the mistake's own rounding
-)
+UNEXPLAINED = 1e-4  # the share of a mistake that its explanation may leave over, as its own rounding
+SLIGHT = 1e-4  # a relative error under this is more likely an approximation than a wrong formula
 
 
 @dataclass(frozen=True)
@@ -127,7 +126,14 @@ class _Diagnosis:
         message = f"it is wrong{wording.when(wrong.any(axis=2), self.probes)}"
         if self.probes.saturated[wrong.any(axis=(1, 2))].all():
             message += ". Look for a clip or an added constant, or a branch for large values"
-        return Finding("unexplained", message, None, where)
+        return Finding("unexplained", message + self._if_slight(), None, where)
+
+    def _if_slight(self) -> str:
+        found, expected = self.comparison.found, self.comparison.expected
+        gaps = np.where(self.comparison.excess > 1, np.abs(found - expected), 0).max(axis=2)
+        size = np.max(gaps / np.abs(expected).max(axis=2), initial=0, where=gaps > 0)
+        slight = f". It is off by only {size:.0e} of its size, as an ε or a rounded constant would be"
+        return slight if size < SLIGHT else ""
 
     def _scale_or_entries(self, name: str, term: _Term) -> tuple[list[Finding], np.ndarray]:
         """A factor on the whole term, a few wrong entries, or both; and which entries those are."""
@@ -199,7 +205,7 @@ class _Diagnosis:
             and not wrong[self.probes.labels == "zero"].any()
         ):
             message += ". It is right where all parameters are zero"
-        return Finding("unexplained", message, None, self._places(data.wrong))
+        return Finding("unexplained", message + self._if_slight(), None, self._places(data.wrong))
 
     def _scale(
         self, name: str, factor: float, entries: np.ndarray | None = None, partly: bool = False

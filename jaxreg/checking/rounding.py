@@ -11,7 +11,8 @@ from jaxreg.checking.problem import Problem
 
 DOUBT = 16  # a difference within one tolerance passes, one beyond this many fails, and between is neither
 KINK = 1e3  # a jump in the gradient of this many tolerances, over a few units in the last place, is a kink
-SAMPLES = np.array([-1, -0.74, -0.43, -0.19, 0.13, 0.47, 0.69, 0.97])  # uneven, so as not to follow a grid
+# From −1 to 1 with irrational gaps: on any grid, a rounding error can keep step with it and look smooth.
+SAMPLES = np.sqrt([2, 7, 13, 23, 37, 53, 67, 89]) / 4 - 1.355
 DEGREE = 3  # of the curve that stands for a function's smooth part
 
 

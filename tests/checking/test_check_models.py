@@ -12,6 +12,7 @@ from scipy.special import expit
 
 import jaxreg
 from jaxreg import InputError, Params, check_gradient, formulas
+from jaxreg.checking.rounding import measure_noise
 
 M, N = 60, 5
 RNG = np.random.default_rng(0)
@@ -307,3 +308,20 @@ def test_bad_input_is_refused_with_the_cause(change, words):
 )
 def test_a_users_loss_is_probed_on_its_own_scale_when_y_is_large(loss):
     assert check_gradient(jaxreg.Model(loss), None, X, 1e5 * X[:, 0] ** 2)
+
+
+@pytest.mark.parametrize(("e", "slight"), [(2.71828, True), (2.0, False)])
+def test_an_approximation_is_told_from_a_wrong_formula_by_its_size(e, slight):
+    def gradient(params, X, y, lam):
+        errors = expit(np.log(e) * (X @ params.w + params.b)) - y
+        return (X.T @ errors + lam * params.w) / M, errors.mean()
+
+    [finding] = check(gradient).findings
+    assert finding.kind == "unexplained" and ("off by only" in finding.message) == slight
+
+
+def test_rounding_cannot_keep_step_with_the_samples_that_measure_it():
+    """On a grid of samples, about one value in a hundred has a rounding error that is linear in them."""
+    values = np.random.default_rng(0).uniform(1, 2, 20_000)
+    noise = measure_noise(lambda stretch: np.float32(values * stretch).astype(float), np.finfo(float).eps)
+    assert np.mean(noise < 1e-3 * np.finfo(np.float32).eps) < 1e-3
