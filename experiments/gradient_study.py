@@ -28,6 +28,8 @@ PRECISIONS = ("float64", "float32")
 COLUMNS = ("scaled", "raw")
 RAW_SIZES = np.array([1e-2, 1, 30, 1e3, 1e5])  # a rate, a score, an age, an area, an income
 SCIPY_THRESHOLD = 1e-5  # check_grad gives only the norm of a difference; this is relative to the gradient's
+LOOP_STEPS = 3
+SAME_ITERATES = 1e-12  # relative to the size of w
 Array = np.ndarray
 
 
@@ -140,6 +142,27 @@ def named_rightly(report: jaxreg.GradientReport, bug: Bug) -> bool:
     )
 
 
+def leaves_train(case: Case, start: Callable[[Array], Any]) -> bool:
+    """Whether a loop with the right gradient, which starts each update from `start(w)`, leaves `train`."""
+    descent = jaxreg.train(getattr(jaxreg, case.model)(), case.X, case.y, case.lam, steps=LOOP_STEPS)
+    w, b = np.zeros(FEATURES), 0.0
+    for _ in range(LOOP_STEPS):
+        dw, db = case.bind(RIGHT["vectorized"])((w, b), case.X, case.y, case.lam)
+        w, b = start(w) - descent.learning_rate * dw, b - descent.learning_rate * db
+    return bool(np.linalg.norm(w - descent.params.w) > SAME_ITERATES * np.linalg.norm(w))
+
+
+def loop_targets(seeds: int) -> list[tuple[str, str, bool]]:
+    """The lecture's fifth slip starts every w_j from w_n. Its gradient is right, so only iterates show it."""
+    every = [case for case in cases(seeds) if case.dtype == "float64"]
+    slips = sum(leaves_train(case, lambda w: w[-1]) for case in every)
+    right = sum(leaves_train(case, lambda w: w) for case in every)
+    return [
+        ("float64: every w_j from w_n leaves train (slip)", f"{slips} of {len(every)}", slips == len(every)),
+        ("float64: no right loop leaves train", f"{right} of {len(every)}", not right),
+    ]
+
+
 def run(seeds: int, peers: dict[str, Any] = PEERS) -> dict[tuple[str, str, str], list[float]]:
     """Every outcome, under (precision, what was planted, what is counted)."""
     tally = defaultdict(list)
@@ -197,7 +220,8 @@ def targets(tally: dict[tuple[str, str, str], list[float]]) -> list[tuple[str, s
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seeds", type=int, default=20, choices=range(1, 1001), metavar="COUNT")
-    tally = run(parser.parse_args().seeds)
+    seeds = parser.parse_args().seeds
+    tally = run(seeds)
     columns = ["caught", "named", *PEERS]
     parts = [*(f"bugs at λ = {lam:g}" for lam in LAMS), "right gradients"]
     groups = [*BUGS, *(f"{kind} columns, {part}" for kind, part in product(COLUMNS, parts))]
@@ -211,7 +235,7 @@ def main() -> None:
             )
         print(f"median sensitivity: {np.median(tally[dtype, 'vectorized', 'sensitivity']):.1e}")
     print()
-    rows = targets(tally)
+    rows = targets(tally) + loop_targets(seeds)
     for target, measured, met in rows:
         print(f"{target:50}{measured:>16}  {'met' if met else 'MISSED'}")
     raise SystemExit(not all(met for *_, met in rows))
