@@ -11,7 +11,7 @@ import numpy as np
 import optax
 
 from jaxreg.errors import InputError, warn
-from jaxreg.inputs import Data, read_count, read_data, read_nonnegative
+from jaxreg.inputs import Data, read_count, read_data, read_nonnegative, read_numbers, with_targets
 from jaxreg.model import Model
 from jaxreg.results.run import Run
 from jaxreg.rows.placement import placed
@@ -117,8 +117,10 @@ def train(
             record_params=bool(record_params),
         )
         shufflers = [Shuffler(m, seed) for seed in grid.seeds]
-        state, record = descend(task, jax.tree.map(placement.put, params), shufflers, batch_size, supply)
-        status, message = judge(state, least_scale, curvature)
+        state, last, record = descend(
+            task, jax.tree.map(placement.put, params), shufflers, batch_size, supply
+        )
+        status, message = judge(state, least_scale, curvature, by_hand=gradient is not None)
         over_time = jax.tree.map(partial(grid.arrange, time=True), record)
         run = Run(
             params=jax.tree.map(grid.arrange, state.checked.params),
@@ -127,6 +129,7 @@ def train(
             path=over_time.params,
             recorded_steps=np.arange(0, steps + 1, record_every),
             final_cost=grid.per_run(state.checked.cost),
+            final_validation_cost=jax.tree.map(grid.per_run, last.validation_cost),
             steps=grid.per_run(state.checked.step),
             status=grid.per_run(status),
             message=grid.per_run(message),
@@ -146,7 +149,14 @@ def train(
 
 def _read_rows(model: Model | None, X: Any, y: Any, weights: Any = None, like: Data | None = None) -> Data:
     """The rows of positive weight. A plain function gets whole numbers in y as such: it may index by them."""
-    data = read_data(model, X, y, weights, like=like, in_place=model is not None)
+    if model is None and getattr(X, "ndim", 2) not in (0, 2):  # a row may be an image, or one number
+        data = with_targets(None, read_numbers(X, "X"), None, y, weights, like)
+    else:
+        data = read_data(model, X, y, weights, like=like, in_place=model is not None)
+    if like is not None and data.X.shape[1:] != like.X.shape[1:]:
+        raise InputError(
+            f"the validation X has shape {data.X.shape}, and X has {like.X.shape}. Give rows of one shape."
+        )
     if model is None and np.asarray(y).dtype.kind in "iu" and np.abs(data.y).max() < 2**31:
         data = replace(data, y=data.y.astype(int))
     used = data.weights > 0

@@ -25,6 +25,7 @@ class Run:
     path: Any  # the parameters at each recorded step, or None unless `record_params`
     recorded_steps: np.ndarray
     final_cost: Any  # J at `params`
+    final_validation_cost: Any  # at `params`, or None
     steps: Any
     status: Any  # "converged", "stopped" or "diverged"
     message: Any  # the status as a sentence
@@ -43,7 +44,7 @@ class Run:
         names = [*SYMBOLS, "status", "steps", "final_cost"]
         columns = {name: np.array(getattr(self, name)).ravel() for name in names}
         if self.validation_cost is not None:
-            columns["validation_cost"] = self.validation_cost[..., -1].flatten()
+            columns["validation_cost"] = np.array(self.final_validation_cost).ravel()
         return columns
 
     def plot(self, ax: Any = None) -> Any:
@@ -59,7 +60,9 @@ class Run:
 
     def __repr__(self) -> str:
         if not self.axes:
-            held_out = "" if self.validation_cost is None else f"; validation {self.validation_cost[-1]:.6g}"
+            held_out = (
+                "" if self.validation_cost is None else f"; validation {self.final_validation_cost:.6g}"
+            )
             return f"Run: J from {self.cost[0]:.6g} to {self.final_cost:.6g}{held_out}\n  {self.message}"
         table = self.table()
         columns = {name: values for name, values in table.items() if name in self.axes or name not in SYMBOLS}

@@ -36,8 +36,8 @@ class Shuffler:
 
 def descend(
     task: Task, params: Any, shufflers: Sequence[Shuffler], batch_size: int | None, supply: Supply | None
-) -> tuple[State, Record]:
-    """Train to the end. Returns the final state, and the records with time as their leading axis.
+) -> tuple[State, Record, Record]:
+    """Train to the end. Returns the final state, its record, and all records with time as their leading axis.
 
     How the steps fall into stretches depends on the clock, and has no effect on any result.
     """
@@ -78,7 +78,7 @@ def descend(
     def join(last: np.ndarray, *parts: np.ndarray) -> np.ndarray:
         return np.concatenate([*parts, last.repeat(steps // every + 1 - sum(map(len, parts)), axis=0)])
 
-    return state, jax.tree.map(join, last, *records)
+    return state, _rows_of(last, 0), jax.tree.map(join, last, *records)
 
 
 def _deal(shufflers: Sequence[Shuffler], batch_size: int, count: int, capacity: int) -> np.ndarray:
@@ -88,5 +88,5 @@ def _deal(shufflers: Sequence[Shuffler], batch_size: int, count: int, capacity: 
     return batches
 
 
-def _rows_of(record: Record, rows: slice | None) -> Record:
+def _rows_of(record: Record, rows: slice | int | None) -> Record:
     return jax.tree.map(lambda values: np.asarray(values)[rows].copy(), record)

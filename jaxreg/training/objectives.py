@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
+from jax.tree_util import DictKey, Partial
 
 from jaxreg.errors import InputError
 from jaxreg.inputs import Data
@@ -69,6 +69,11 @@ class Function:
                 f"gradient returned arrays of shapes {[np.shape(leaf) for leaf in given[:8]]}, and the "
                 f"parameters have {[leaf.shape for leaf in wanted[:8]]}. Return one for each, as in (dw, db)."
             )
+        if not pair and _keys(result) != _keys(params):  # a dict's leaves come sorted, not as written
+            raise InputError(
+                f"gradient returned {jax.tree.structure(result)}, and the parameters are {structure}. "
+                "Return the same structure, with the same keys."
+            )
         xp: Any = jnp if isinstance(self.X, Array) else np
         gradient = jax.tree.unflatten(structure, [self.scale * xp.asarray(g, lam.dtype) for g in given])
         if isinstance(self.cost, Model) and not self.cost.intercept:
@@ -123,6 +128,12 @@ class Blocked:
 
 
 Objective = Function | Blocked
+
+
+def _keys(tree: Any) -> list[list[Any]]:
+    """The dict keys on the way to each leaf."""
+    paths = [path for path, _ in jax.tree.leaves_with_path(tree)]
+    return [[step.key for step in path if isinstance(step, DictKey)] for path in paths]
 
 
 @contextmanager

@@ -12,7 +12,7 @@ WELL_ABOVE = 1.0  # a cost that has risen by this many times its scale has diver
 
 
 def judge(
-    state: State, least_scale: float, curvature: Callable[[], np.ndarray | None]
+    state: State, least_scale: float, curvature: Callable[[], np.ndarray | None], by_hand: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The status and message of each run. `curvature` bounds each setting's, where that is known."""
     first, last, steps = map(np.asarray, (state.first_cost, state.checked.cost, state.checked.step))
@@ -34,6 +34,8 @@ def judge(
         remedy = "Lower the learning rate, or scale the columns."
         if bounds is not None:
             remedy = f"The largest safe learning rate is {_rounded_down(2 / bounds[run[1]])}. {remedy}"
+        if by_hand:
+            remedy += " A wrong gradient diverges at any rate: test yours with check_gradient."
         if failed_at[run] == 1 and steps[run] == 0:
             remedy += " Check too that the gradient is finite at the start."
         when = f"by step {steps[run]}" if risen[run] else f"at step {failed_at[run]}"

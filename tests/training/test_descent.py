@@ -194,3 +194,18 @@ def test_a_long_run_can_be_interrupted():
         timer.cancel()
         signal.signal(signal.SIGINT, previous)
     assert time.process_time() - start < 20  # the whole run takes minutes
+
+
+def test_the_table_gives_the_validation_cost_of_the_last_step_even_between_records():
+    run = train(jaxreg.linear(), X, Y, learning_rate=0.1, steps=10, record_every=7, validation=(X[:9], Y[:9]))
+    expected = formulas.linear_cost(run.params, X[:9], Y[:9], 0)
+    assert run.table()["validation_cost"] == pytest.approx([expected], rel=1e-12)
+    assert f"validation {expected:.6g}" in str(run) and run.validation_cost[-1] > expected
+
+
+def test_a_run_that_climbs_a_hand_derived_gradient_points_to_the_check():
+    def uphill(*arguments):
+        return [-part for part in formulas.linear_gradient(*arguments)]
+
+    with pytest.warns(JaxregWarning, match="check_gradient"):
+        train(jaxreg.linear(), X, Y, steps=10, gradient=uphill)

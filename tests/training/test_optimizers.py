@@ -247,3 +247,26 @@ def test_memory_does_not_grow_with_steps_times_parameters():
 def test_bad_settings_are_named(changes, message):
     with pytest.raises(InputError, match=message):
         train(**{"model": jaxreg.linear(), "X": X, "y": Y} | changes)
+
+
+def test_a_gradient_of_a_dict_is_not_matched_by_position():
+    def bowl(params, X, y, lam):
+        return params["w"] ** 2 + 2 * params["c"] ** 2
+
+    settings = dict(init={"w": 1.0, "c": 1.0}, learning_rate=0.25, steps=1)
+    with pytest.raises(InputError, match="same keys"):
+        train(bowl, X, Y, gradient=lambda p, *_: (2 * p["w"], 4 * p["c"]), **settings)
+    run = train(bowl, X, Y, gradient=lambda p, *_: {"w": 2 * p["w"], "c": 4 * p["c"]}, **settings)
+    assert run.params == {"w": 0.5, "c": 0}
+
+
+def test_a_plain_functions_rows_may_have_any_shape():
+    def cost(params, images, y, lam):
+        return jnp.mean((jnp.einsum("ijk,jk->i", images, params) - y) ** 2) / 2
+
+    images, settings = X.reshape(60, 2, 2), dict(learning_rate=0.1, steps=5, batch_size=16)
+    run = train(cost, images, Y, 0, init=np.zeros((2, 2)), validation=(images, Y), **settings)
+    flat = train(jaxreg.linear(intercept=False), X, Y, 0, **settings)
+    np.testing.assert_allclose(run.params.ravel(), flat.params.w, atol=1e-13)
+    with pytest.raises(InputError, match="rows of one shape"):
+        train(cost, images, Y, init=np.zeros((2, 2)), validation=(images[:, :1], Y), **settings)
