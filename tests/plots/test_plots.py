@@ -72,3 +72,24 @@ def test_differences_reach_a_right_gradient_and_not_a_wrong_one():
     forward, central, fourth = least_errors({"a": np.full(3, np.e)})
     assert 1e-6 > forward > central > fourth
     assert min(least_errors({"a": np.full(3, 2 * np.e)})) > 1e-2
+
+
+def test_text_labels_stand_in_sorted_order_beside_the_probability(ax):
+    plots.fitted_curve(expit, [2, -2, 1], ["yes", "no", "yes"], ax=ax)
+    assert ax.collections[0].get_offsets()[:, 1].tolist() == [1, 0, 1]
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["no", "yes"]
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 2], ["a", "b", "c"]])
+def test_predicted_labels_give_every_class_its_region(ax, labels):
+    X = np.array([[-2.0, 0.0], [0.0, 1.0], [2.0, 0.0]])
+    plots.decision_boundary(lambda X: np.take(labels, np.digitize(X[:, 0], [-1, 1])), X, labels, ax=ax)
+    assert set(contour_points(ax.collections[1])[:, 0].round(1)) == {-1, 1}
+    with pytest.raises(InputError, match="3 classes"):
+        plots.decision_boundary(lambda X: expit(X[:, 0]), X, labels, ax=ax)
+
+
+def test_the_paths_of_several_runs_are_not_joined(ax):
+    w, b = np.arange(6.0).reshape(2, 3, 1), np.ones((2, 3))
+    plots.cost_surface(lambda w, b: w**2 + b**2, [0, 3, 6], [0, 1, 2], path=(w, b), ax=ax)
+    assert [line.get_xdata().tolist() for line in ax.lines] == [[0, 1, 2], [3, 4, 5]]
