@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxreg.errors import InputError
-from jaxreg.inputs import Data, listing, read_count
+from jaxreg.inputs import Data, listing, read_count, read_labels
 
 
 @dataclass(frozen=True)
@@ -57,16 +57,26 @@ def read_folds(cv: Any, data: Data, groups: Any = None, seed: int = 0) -> Folds:
     elif not np.iterable(cv):
         raise InputError(f"cv is {cv!r}. Give a whole number of folds, such as 5.")
     else:
-        given = cv if hasattr(cv, "shape") else list(cv)
-        flat = len(given) == 0 or np.isscalar(next(iter(given)))
-        folds = _from_numbers(_labels(given, "cv", len(used)), used) if flat else _from_pairs(given, used)
+        given: Any = cv if hasattr(cv, "shape") else list(cv)
+        if is_flat(given):  # as in scikit-learn, a row numbered −1 is never held out
+            numbers = _labels(given, "cv", len(used))
+            folds = _from_numbers(np.where(np.asarray(given) == -1, -1, numbers), used)
+        else:
+            folds = _from_pairs(given, used)
     _check_classes(folds, data)
     return folds
 
 
+def is_flat(cv: Any) -> bool:
+    """Whether an array or list holds fold numbers, and not pairs."""
+    return (
+        len(cv.shape) < 3 and cv.shape[1:] != (2,) if hasattr(cv, "shape") else not cv or np.isscalar(cv[0])
+    )
+
+
 def _labels(values: Any, what: str, m: int) -> np.ndarray:
     """Any labels, one per row, as numbers from 0 in sorted order."""
-    labels = np.asarray(values)
+    labels = read_labels(values, what)
     if labels.shape != (m,):
         raise InputError(f"X has {m} rows but {what} has shape {labels.shape}. Give one entry per row.")
     try:
@@ -117,8 +127,8 @@ def _deal(k: int, data: Data, groups: Any, seed: int) -> np.ndarray:
 
 
 def _from_numbers(numbers: np.ndarray, used: np.ndarray) -> Folds:
-    distinct = np.flatnonzero(np.bincount(numbers[used]))
-    if len(distinct) < 2:
+    distinct = np.flatnonzero(np.bincount(numbers[used] + 1)[1:])
+    if len(distinct) == 0 or np.ptp(numbers[used]) == 0:
         raise InputError("cv puts every row in one fold, which leaves none to train on. Give two or more.")
     return Folds(len(distinct), lambda i: (used & (numbers != distinct[i]), used & (numbers == distinct[i])))
 
@@ -127,7 +137,7 @@ def _from_pairs(pairs: Sequence, used: np.ndarray) -> Folds:
     m = len(used)
 
     def counts(rows: Any, fold: int, role: str) -> np.ndarray:
-        index = np.asarray(rows)
+        index = read_labels(rows, f"fold {fold}'s flat list of {role} rows")
         if index.dtype == bool and index.shape == (m,):
             index = np.flatnonzero(index)
         if index.size and (

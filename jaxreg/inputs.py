@@ -19,7 +19,8 @@ LARGEST = 1e100  # sums of squares of larger values come close to overflow
 class Data:
     """Checked rows. The arrays may be the caller's own, so nothing writes to them.
 
-    X is (m, n), in float64 or float32 unless it was read in place. y is float64, and holds class numbers when there are `classes`.
+    X is (m, n), in float64 or float32 unless it was read in place.
+    y is float64, and holds class numbers when there are `classes`.
     """
 
     X: Any
@@ -45,7 +46,8 @@ def read_data(
 ) -> Data:
     """Check a job's rows. Validation rows are read `like` the training rows: same columns, same classes.
 
-    `model` is None for a plain function, whose targets may be any numbers. For `in_place`, see `read_features`.
+    `model` is None for a plain function, whose targets may be any numbers.
+    For `in_place`, see `read_features`.
     """
     names, n = (column_names(X), None) if like is None else (like.feature_names, like.X.shape[1])
     return with_targets(model, read_features(X, names, n, in_place=in_place), names, y, weights, like)
@@ -57,6 +59,7 @@ def with_targets(
     """`read_data` for a matrix that has been checked."""
     if len(matrix) == 0:
         raise InputError("X has no rows. Give at least one row of data.")
+    y = y if like is None else _by_name(y, "y", like.target_names)
     targets = one_per_row(y, "y", len(matrix))
     row_weights = _read_weights(weights, len(matrix))
     kind = "custom" if model is None else model.name
@@ -91,15 +94,8 @@ def read_features(
 
     `in_place`, an array on an accelerator stays there, and a memory-mapped one of integers is not converted.
     """
+    X = _by_name(X, "X", names)
     given = column_names(X)
-    if names is not None and given is not None and given != names:
-        missing = sorted(set(names) - set(given), key=names.index)
-        if missing:
-            raise InputError(
-                f"X has no column {missing[0]!r}, which the model was fitted with. "
-                f"Its columns are {listing(given)}; add the missing one."
-            )
-        X, given = X[list(names)], names
     if hasattr(X, "toarray"):  # a SciPy sparse matrix
         require_memory(8 * X.shape[0] * X.shape[1], f"making the sparse {X.shape} matrix X dense")
         X = X.toarray()
@@ -121,7 +117,9 @@ def read_features(
     return read_numbers(matrix, "X", given)
 
 
-def read_numbers(values: Any, what: str, names: tuple[str, ...] | None = None) -> np.ndarray:
+def read_numbers(
+    values: Any, what: str, names: tuple[str, ...] | None = None, largest: float = LARGEST
+) -> np.ndarray:
     """A finite array of float64, or of float32 if it came so. An error names the first bad entry."""
     array = _as_array(values, what)
     if array.dtype.kind in "cmM":
@@ -137,7 +135,7 @@ def read_numbers(values: Any, what: str, names: tuple[str, ...] | None = None) -
             ) from None
     if _is_moderate(array):
         return array
-    bad = ~(np.abs(array) <= min(LARGEST, float(np.finfo(array.dtype).max)))
+    bad = ~(np.abs(array) <= min(largest, float(np.finfo(array.dtype).max)))
     if bad.any():
         index = tuple(int(i) for i in np.unravel_index(np.argmax(bad), array.shape))
         value = "NaN" if np.isnan(array[index]) else f"{array[index]:g}"
@@ -146,9 +144,16 @@ def read_numbers(values: Any, what: str, names: tuple[str, ...] | None = None) -
     return array
 
 
-def read_nonnegative(values: Any, what: str) -> np.ndarray:
+def read_labels(values: Any, what: str) -> np.ndarray:
+    """An array of anything. NumPy would turn the other entries of a list with text, NaN too, into text."""
+    array = _as_array(values, what)
+    mixed = array.dtype.kind == "U" and isinstance(values, list | tuple)
+    return np.array(values, dtype=object) if mixed else array
+
+
+def read_nonnegative(values: Any, what: str, largest: float = LARGEST) -> np.ndarray:
     """A number or a list of numbers, each finite and at least 0, as a new float64 array."""
-    array = np.array(read_numbers(values, what), dtype=np.float64)
+    array = np.array(read_numbers(values, what, largest=largest), dtype=np.float64)
     if array.ndim > 1 or array.size == 0:
         raise InputError(f"{what} has shape {array.shape}. Give a number, or a flat list of at least one.")
     if array.min() < 0:
@@ -182,6 +187,19 @@ def listing(values: Any, most: int = 8) -> str:
     return ", ".join(map(repr, items[:most])) + rest
 
 
+def _by_name(table: Any, what: str, names: tuple[str, ...] | None) -> Any:
+    """A frame's columns `names`, in that order. Anything with no name in text is taken by position."""
+    given = tuple(getattr(table, "columns", ()))
+    if names is None or given == names or not any(isinstance(name, str) for name in given):
+        return table
+    for missing in sorted(set(names) - set(given), key=names.index)[:1]:
+        raise InputError(
+            f"{what} has no column {missing!r}, which the model was fitted with. "
+            f"Its columns are {listing(given)}; add the missing one."
+        )
+    return table[list(names)]
+
+
 def _is_moderate(array: Any) -> bool:
     """The quickest scan that any bad entry would spoil. It makes no large copy."""
     if not isinstance(array, np.ndarray):
@@ -205,7 +223,7 @@ def _as_array(values: Any, what: str) -> np.ndarray:
 
 
 def one_per_row(values: Any, what: str, m: int) -> np.ndarray:
-    array = _as_array(values, what)
+    array = read_labels(values, what)
     if array.shape[:1] != (m,):
         raise InputError(f"X has {m} rows but {what} has shape {array.shape}. Give one entry per row.")
     return array
@@ -238,6 +256,8 @@ def _find_classes(kind: str, labels: np.ndarray, weights: np.ndarray) -> np.ndar
             f"y has {len(classes)} classes ({listing(classes)}), but logistic takes two. "
             "Use softmax for more classes, or linear for a numeric target."
         )
+    if any(isinstance(label, tuple | list) for label in classes):
+        raise InputError("y's labels are sequences. Give each row one number or one text.")
     return np.array(classes.tolist()) if classes.dtype == object else classes
 
 

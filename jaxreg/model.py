@@ -58,6 +58,9 @@ class Model:
             raise InputError(
                 f"the penalty is {self.penalty!r}. Give jaxreg.l2(), jaxreg.l1() or jaxreg.elastic_net(r)."
             )
+        if np.ndim(self.intercept) or self.intercept not in (True, False):
+            raise InputError(f"intercept is {self.intercept!r}. Give True or False.")
+        object.__setattr__(self, "intercept", bool(self.intercept))
         if self.outputs is not None and not (isinstance(self.outputs, Integral) and self.outputs >= 1):
             raise InputError(f"outputs is {self.outputs!r}. Give the length of z, or None for a scalar.")
 
@@ -82,7 +85,7 @@ class Model:
         """z = X w + b."""
         w, b = params
         z = jnp.matmul(jnp.asarray(X), jnp.asarray(w), precision="highest")
-        return z + b if self.intercept else z
+        return z + jnp.asarray(b)[None] if self.intercept else z
 
     def predict(self, params: Params, X: Any) -> Array:
         """The prediction for each row of X: a value, a probability or a rate."""

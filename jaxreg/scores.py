@@ -1,9 +1,11 @@
 """Scores of predictions on held-out rows."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxreg.errors import InputError
@@ -113,9 +115,16 @@ class Score:
 
     def _as_predictions(self, y: np.ndarray) -> np.ndarray:
         """(rows, k): what a perfect prediction would be."""
-        if self.outputs and y.ndim == 1 and self.outputs[0] > 1:  # class numbers
-            return (y[:, None] == np.arange(self.outputs[0])).astype(float)
-        return y.reshape(len(y), -1)
+        link, row = self.model.inverse_link, jax.ShapeDtypeStruct(self.outputs, self.placement.dtype)
+        k = (jax.eval_shape(link, row) if link and self.model.name == "custom" else row).size
+        if y[0].size == k:
+            return y.reshape(len(y), -1)
+        if y.ndim > 1 or not np.isin(y, np.arange(k)).all():
+            raise InputError(
+                f"a prediction of size {k} cannot be compared with this y for score={self.name!r}. "
+                "Use 'loss', or a function."
+            )
+        return (y[:, None] == np.arange(k)).astype(float)  # class numbers
 
 
 def read_score(
@@ -124,6 +133,12 @@ def read_score(
     if per_target and not (model.name == "linear" and outputs):
         raise InputError("per_target needs the linear model and a y with one column for each target.")
     if callable(score):
+        try:
+            inspect.signature(score).bind("y", "prediction", "weights")
+        except TypeError:
+            raise InputError(
+                "the score function must take three arguments: (y, prediction, weights)."
+            ) from None
         return Score(getattr(score, "__name__", "score"), model, outputs, placement, per_target, score)
     if not isinstance(score, str) or score not in NAMES:
         raise InputError(f"score is {score!r}. Give one of {', '.join(NAMES)}, or a function.")

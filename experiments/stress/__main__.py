@@ -1,4 +1,4 @@
-"""python -m experiments.stress [--count 5000] [--first 0] [--l2]: exits with 1 if any answer is wrong."""
+"""python -m experiments.stress [--count 5000] [--first 0] [--ratios 0]: exits with 1 if any answer is wrong."""
 
 import argparse
 import sys
@@ -29,7 +29,5 @@ for seed in range(arguments.first, arguments.first + arguments.count):
     if outcome not in ("solved", "refused"):
         print(f"{outcome} {seed}: {problem}: {particulars}", flush=True)
 share = tally["solved"] / (tally.total() - tally["refused"])
-print(
-    f"{dict(tally)}; {share:.2%} of those with a minimizer are solved; slowest {slowest:.1f} s, with its check"
-)
+print(f"{dict(tally)}; {share:.2%} of those with a minimizer solved; slowest {slowest:.1f} s with its check")
 sys.exit(tally["wrong"] > 0)

@@ -56,8 +56,8 @@ class Exact:
     def error(self, lam: float, w: np.ndarray, b: Any) -> float:
         """The true value of what `solver_error` estimates.
 
-        Where minimizers tie (L1 on dependent columns, a flat Huber loss), the nearest is not known; then it is
-        the relative error that the excess cost would imply, were it all in one well-determined direction.
+        It also sets `in_w`, the error in w alone, and for minimizers that tie, the `excess` cost and its
+        `scale`: the cost of a relative error of 1 in a well-determined direction.
         """
         with localcontext(DIGITS):
             w, b = _exact(np.reshape(w, (len(self.sd), -1))), _exact(np.reshape(b, -1))
@@ -76,7 +76,7 @@ class Exact:
         )
 
     def _minimize(self, lam: Decimal, theta: np.ndarray) -> np.ndarray:
-        """Newton steps with the signs held, cut short where a weight reaches 0, and halved until they descend."""
+        """Newton steps with the signs held, cut where a weight reaches 0, and halved until they descend."""
         ridge, lasso = lam * self.ridge + self.ties, lam * self.lasso + 0 * theta
         for _ in range(400):
             slope, H = self._derivatives(theta)

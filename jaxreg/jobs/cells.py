@@ -117,8 +117,8 @@ class Cells:
         worst = self.error[converged].max()
         if worst > tol:
             warn(
-                f"rounding limits the accuracy to about {worst:.1g}, short of tol={tol:g}. The columns are nearly "
-                "dependent or have large offsets; centring them, or a larger lam, would help."
+                f"rounding limits the accuracy to about {worst:.1g}, short of tol={tol:g}. The columns are "
+                "nearly dependent or have large offsets; centring them, or a larger lam, would help."
             )
 
     def _cause(self, i: int, column: int) -> str:
@@ -129,7 +129,8 @@ class Cells:
             f"the error is about {error:.1g}" if np.isfinite(error) else "the cost is flat or still falling"
         )
         if self.settled[i, column]:
-            return f"rounding swamps the answer ({reached}). Use a larger lam, or centre or drop nearly dependent columns."
+            remedy = "Use a larger lam, or centre or drop nearly dependent columns"
+            return f"rounding swamps the answer ({reached}). {remedy}."
         check = ", and check that the loss is smooth and has a minimum" * (self.task.model.name == "custom")
         return f"no minimizer was found to tol={self.task.tol:g} ({reached}). Use a larger lam{check}."
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxreg.errors import InputError
 from jaxreg.folds import read_folds
 from jaxreg.inputs import read_nonnegative
-from jaxreg.jobs import study
+from jaxreg.jobs import survey
 from jaxreg.jobs.path import make_path
 from jaxreg.jobs.task import open_task
 from jaxreg.model import Model
@@ -41,8 +41,8 @@ def fit(
                 f"lam has {wanted.size} values. Give one number, or for linear one for each column of y; "
                 "to try several, use sweep."
             )
-        lams, index = study.descending(wanted)
+        lams, index = survey.descending(wanted)
         score = Score("loss", model, task.outputs, task.placement, per_target=model.name == "linear")
-        found = study.run(task, lams, study.Plan("folds", read_folds(None, task.data), score))
+        found = survey.run(task, lams, survey.Plan("folds", read_folds(None, task.data), score))
         found.cells.report(lambda column: "", need_all=True)
         return make_path(task, lams, found.points).fit(np.asarray(index))

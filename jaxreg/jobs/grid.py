@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxreg.jobs.task import Task
+from jaxreg.losses import Huber
 from jaxreg.solvers import sparse
 from jaxreg.solvers.columns import penalty_scales, varying
 
@@ -22,22 +23,28 @@ def _for_lasso(task: Task) -> np.ndarray:
     everything = task.used[None]
     top = sparse.largest_lam(task.problem(everything, everything, np.ones((1, COUNT)), lambda cells: None))
     top = top * (1 + task.placement.eps**0.5) if 0 < top < np.inf else 1.0
-    return np.geomspace(top, top * (WIDE_DEPTH if task.data.X.shape[1] > task.used.sum() else DEPTH), COUNT)
+    ridge, lasso = penalty_scales(task.model, task.standardize, task.spread.sd)
+    bottom = top * (WIDE_DEPTH if task.data.X.shape[1] > task.used.sum() else DEPTH)
+    # A column far smaller than the rest enters far later, and a ridge term may still hold every weight down.
+    reach = _sizes(task, lasso, 1)
+    bottom *= min(1, 10 * reach.min() / reach.max())
+    return np.geomspace(top, min(bottom, 100 * _for_ridge(task)[-1]) if ridge.any() else bottom, COUNT)
 
 
 def _for_ridge(task: Task) -> np.ndarray:
     """From where the penalty leaves 1% of the fit, down to where it is 1e-4 of the weakest column's pull."""
-    spread, (m, n) = task.spread, task.data.X.shape
-    ridge, _ = penalty_scales(task.model, task.standardize, spread.sd)
-    size = spread.sd if task.model.intercept else np.hypot(spread.sd, spread.mean)
-    penalized = varying(task.rows, spread) & (ridge > 0)
-    pull = (
-        spread.total
-        * _curvature(task)
-        * (size[penalized] ** 2 / ridge[penalized] if penalized.any() else np.ones(1))
-    )
+    (m, n), (ridge, _) = task.data.X.shape, penalty_scales(task.model, task.standardize, task.spread.sd)
+    pull = task.spread.total * _curvature(task) * _sizes(task, ridge, 2)
     # With more columns than rows, their pull is gathered into m directions.
     return np.geomspace(100 * pull.sum(), 1e-4 * np.sort(pull)[: max(1, n // m)].sum(), COUNT)
+
+
+def _sizes(task: Task, penalty: np.ndarray, power: int) -> np.ndarray:
+    """Each penalized column's size to the `power`, over its penalty."""
+    spread = task.spread
+    size = spread.sd if task.model.intercept else np.hypot(spread.sd, spread.mean)
+    penalized = varying(task.rows, spread) & (penalty > 0)
+    return size[penalized] ** power / penalty[penalized] if penalized.any() else np.ones(1)
 
 
 def _curvature(task: Task) -> float:
@@ -46,13 +53,17 @@ def _curvature(task: Task) -> float:
     if task.model.classifies:
         p = np.bincount(y.astype(int), share)
         return float(np.mean(p * (1 - p)))
+    if isinstance(task.model.loss, Huber):
+        delta = task.model.loss.delta
+        return float(share @ (delta / np.maximum(np.abs(y - share @ y * task.model.intercept), delta)))
     return float(share @ y or 1) if task.model.name == "poisson" else 1.0
 
 
-def growth(task: Task, lams: np.ndarray, loss: np.ndarray) -> np.ndarray:
+def growth(task: Task, lams: np.ndarray, loss: np.ndarray, trained: np.ndarray) -> np.ndarray:
     """Further λ, descending, past each end that is best while the score still moves.
 
     `lams` descends, and `loss` is (L, targets), with 0 as its best possible value where it has one.
+    `trained` (L,) is the training loss: while it falls ever faster, the fit has hardly begun.
     An L1 grid already starts where every weight is zero.
     """
     ratio = lams[0] / lams[1]
@@ -67,4 +78,7 @@ def growth(task: Task, lams: np.ndarray, loss: np.ndarray) -> np.ndarray:
 
     steps = ratio ** np.arange(1, GROWTH + 1)
     above = lams[0] * steps[::-1] if wanted(0, decade) and not task.model.penalty.ratio else []
-    return np.r_[above, lams[-1] / steps if wanted(len(lams) - 1, -1 - decade) else []]
+    unbegun = trained[-1 - decade] - trained[-1] > 2 * (trained[0] - trained[-1 - decade]) + 1e-14 * abs(
+        trained[0]
+    )
+    return np.r_[above, lams[-1] / steps if unbegun or wanted(len(lams) - 1, -1 - decade) else []]

@@ -23,16 +23,18 @@ class Predictor:
     count: int
     shift: np.ndarray  # (k,)
 
-    def chunks(self, size: int) -> Iterator[Callable[[Any], np.ndarray]]:
+    def chunks(self, size: int) -> Iterator[Callable[[Any, np.ndarray], Any]]:
         """For a few cells at a time, the function from a block of rows to its z − shift, (rows, cells, k)."""
+
+        def predict(theta: Any, X: Any, index: np.ndarray) -> Any:
+            return (X @ theta).reshape(len(X), -1, len(self.shift))
+
         for start in range(0, self.count, max(1, size)):
             theta = self.theta(np.arange(start, min(self.count, start + max(1, size))))
-            lifted = self.rows.lift(theta.reshape(-1, theta.shape[-1]).T)
-            yield (lambda X, lifted=lifted: (X @ lifted).reshape(len(X), -1, len(self.shift)))
+            yield partial(predict, self.rows.lift(theta.reshape(-1, theta.shape[-1]).T))
 
     def at(self, index: np.ndarray, size: int) -> Iterator[np.ndarray]:
-        for predict in self.chunks(size):
-            yield self.rows.map(lambda X, _, predict=predict: predict(X), index) + self.shift
+        return (self.rows.map(predict, index) + self.shift for predict in self.chunks(size))
 
 
 def mean_terms(score: Score, predictor: Predictor, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -41,7 +43,7 @@ def mean_terms(score: Score, predictor: Predictor, y: np.ndarray, weights: np.nd
 
     def one_block(predict: Callable, X: Any, index: np.ndarray) -> tuple:
         targets = y[index] - shift.reshape(y.shape[1:]) if shift.any() else y[index]
-        terms = score.terms(predict(X), targets)
+        terms = score.terms(predict(X, index), targets)
         return ((rows.lift(weights[index]) @ terms.reshape(len(X), -1)).reshape(terms.shape[1:]),)
 
     used = np.flatnonzero(weights)

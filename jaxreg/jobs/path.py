@@ -15,6 +15,7 @@ from jaxreg.jobs.task import Task
 from jaxreg.model import Params
 from jaxreg.results.fit import Fit
 from jaxreg.scores import Score
+from jaxreg.snapshot import original
 
 EAGER_ENTRIES = 2**22  # a larger path over several targets is computed only when asked for
 
@@ -133,7 +134,7 @@ class Path:
 def make_path(task: Task, lams: np.ndarray, found: list[Point | None]) -> Path:
     data = task.data
     template = Fit(
-        model=task.model,
+        model=original(task.model),
         params=Params(None, None),
         lam=np.nan,
         cost=np.nan,

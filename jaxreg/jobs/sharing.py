@@ -1,15 +1,13 @@
 """Read a job's rows where they are: on the host, on a device, or divided among processes."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxreg.errors import InputError
-from jaxreg.folds import Folds, read_folds
+from jaxreg.folds import Folds, is_flat, read_folds
 from jaxreg.inputs import Data, column_names, one_per_row, read_data, read_features, with_targets
 from jaxreg.model import Model
 from jaxreg.rows.placement import Placement
@@ -35,7 +33,7 @@ def read_rows(
 
 def read_shared_folds(cv: Any, data: Data, groups: Any, seed: int) -> Folds:
     """A process gives groups and fold numbers for its own rows. Pairs number the rows of all, in order."""
-    numbers = np.iterable(cv) and not isinstance(cv, str | Iterator) and all(map(np.isscalar, islice(cv, 1)))
+    numbers = (isinstance(cv, list | tuple) or len(getattr(cv, "shape", ())) == 1) and is_flat(cv)
     return read_folds(
         _joined(cv, "cv", data.X) if numbers else cv, data, _joined(groups, "groups", data.X), seed
     )

@@ -7,7 +7,7 @@ import numpy as np
 from jaxreg.errors import InputError, warn
 from jaxreg.folds import read_folds
 from jaxreg.inputs import read_nonnegative
-from jaxreg.jobs import grid, study
+from jaxreg.jobs import grid, survey
 from jaxreg.jobs.path import make_path
 from jaxreg.jobs.sharing import read_rows, read_shared_folds
 from jaxreg.jobs.task import Task, open_task
@@ -56,8 +56,8 @@ def sweep(
         )
     with open_task(model, X, y, weights, standardize, tol, dtype, device, mesh) as task:
         plan = _read_plan(task, cv, groups, validation, score, per_target, fold_lam, seed)
-        distinct, order = study.descending(grid.automatic(task) if given is None else given)
-        found = study.run(task, distinct, plan)
+        distinct, order = survey.descending(grid.automatic(task) if given is None else given)
+        found = survey.run(task, distinct, plan)
         if given is None:
             found = grow(task, plan, found)
             order = np.arange(len(found.points))
@@ -65,8 +65,10 @@ def sweep(
         found.cells.report(lambda column: f" in fold {column}" if column < refitted else "")
         result = _wrap(task, plan, found, order)
     if found.scores.shape[1]:
-        if np.isnan(result.mean_score).all(axis=0).any():
-            raise InputError(f"the score {plan.score.name!r} is NaN at every lam. Use another score.")
+        if not np.isfinite(result.mean_score).any(axis=0).all():
+            raise InputError(
+                f"the score {plan.score.name!r} is NaN or infinite at every lam. Use another score."
+            )
         if given is not None:
             _warn_at_end(result)
     return result
@@ -74,37 +76,40 @@ def sweep(
 
 def _read_plan(
     task: Task, cv: Any, groups: Any, validation: Any, score: Any, per_target: bool, fold_lam: str, seed: int
-) -> study.Plan:
+) -> survey.Plan:
     if fold_lam not in ("same", "per_row"):
         raise InputError(f"fold_lam is {fold_lam!r}. Give 'same' or 'per_row'.")
     scorer = read_score(score, task.model, task.outputs, task.placement, bool(per_target))
     if validation is not None:
         if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
             raise InputError("validation must be (X, y) or (X, y, weights).")
+        if not (cv is None or isinstance(cv, int)):
+            raise InputError("cv would be ignored beside validation. Give one of them.")
         X, y, weights = (*validation, None)[:3]
         try:
             held = read_rows(task.model, X, y, weights, task.placement, like=task.data)
         except InputError as error:
             raise InputError(f"in the validation rows, {error}") from None
-        return study.Plan("validation", read_folds(None, task.data, groups), scorer, validation=held)
+        return survey.Plan("validation", read_folds(None, task.data, groups), scorer, validation=held)
     kind = cv if isinstance(cv, str) and cv in ("loo", "alo") else "folds"
     folds = read_shared_folds("loo" if kind == "alo" else cv, task.data, groups, seed)
-    return study.Plan(kind, folds, scorer, fold_lam == "per_row")
+    return survey.Plan(kind, folds, scorer, fold_lam == "per_row")
 
 
-def grow(task: Task, plan: study.Plan, found: study.Study) -> study.Study:
+def grow(task: Task, plan: survey.Plan, found: survey.Survey) -> survey.Survey:
     for _ in range(grid.MOST_GROWTHS):
         mean = found.summary()[0]
         if np.isnan(mean).all(axis=0).any():
             break
-        more = grid.growth(task, found.cells.lams, 1 - mean if plan.score.maximize else mean)
+        trained = np.array([np.nan if point is None else point.loss.sum() for point in found.points])
+        more = grid.growth(task, found.cells.lams, 1 - mean if plan.score.maximize else mean, trained)
         if len(more) == 0:
             break
-        found = found.joined(study.run(task, more, plan))
+        found = found.joined(survey.run(task, more, plan))
     return found
 
 
-def _wrap(task: Task, plan: study.Plan, found: study.Study, order: np.ndarray) -> Sweep:
+def _wrap(task: Task, plan: survey.Plan, found: survey.Survey, order: np.ndarray) -> Sweep:
     cells, (mean, se) = found.cells, found.summary()
     mean[~cells.converged.all(axis=1)] = np.nan
     in_order = np.array_equal(order, np.arange(len(cells.lams)))
@@ -115,7 +120,7 @@ def _wrap(task: Task, plan: study.Plan, found: study.Study, order: np.ndarray) -
 
     path = make_path(task, cells.lams[order], [found.points[i] for i in order])
     return Sweep(
-        model=task.model,
+        model=path.template.model,
         lams=path.lams.copy(),
         score_name=plan.score.name,
         maximize=plan.score.maximize,

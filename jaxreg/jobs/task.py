@@ -7,7 +7,6 @@ from functools import cached_property
 from numbers import Real
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxreg.errors import InputError
@@ -18,11 +17,15 @@ from jaxreg.model import Model
 from jaxreg.rows.placement import Placement, placed
 from jaxreg.rows.rows import Rows
 from jaxreg.rows.shards import typical
+from jaxreg.snapshot import snapshot
 from jaxreg.solvers.columns import measure
 from jaxreg.solvers.problem import Moments, Problem
 
 TOLERANCES = {"float64": 1e-6, "float32": 1e-3}
-SMALLEST = 1e-100  # the squares of a column that is all smaller come close to underflow
+SIZES = {
+    "float64": (1e-100, 1e100),
+    "float32": (1e-12, 1e14),
+}  # beyond these, sums of squares leave the range
 
 
 @dataclass
@@ -74,7 +77,7 @@ def open_task(
         raise InputError(
             f"model is {model!r:.80}. {remedy}; for any other function of parameters, use train."
         )
-    if standardize not in (True, False):
+    if np.ndim(standardize) or standardize not in (True, False):
         raise InputError(f"standardize is {standardize!r}. Give True or False.")
     if tol is not None and not (isinstance(tol, Real) and 0 < float(tol) < 1):
         raise InputError(f"tol is {tol!r}. Give a relative error between 0 and 1, such as 1e-6.")
@@ -82,30 +85,26 @@ def open_task(
     with placed(X, device, dtype, mesh) as placement, np.errstate(all="ignore"):
         data = read_rows(model, X, y, weights, placement)
         outputs = model.output_shape(data.y)
-        _check_size(data)
-        if model.name == "custom":
-            _check_loss(model, outputs, data.y, placement)
+        _check_size(data, placement.dtype)
+        model = snapshot(model, outputs, data.y.shape[1:], placement.dtype)
         tol = TOLERANCES[placement.dtype.name] if tol is None else float(tol)
         yield Task(model, data, placement, outputs, bool(standardize), tol)
 
 
-def _check_size(data: Data) -> None:
+def _check_size(data: Data, dtype: np.dtype) -> None:
     m, n = data.X.shape
     require_memory(8 * 10 * min(m, n) ** 2, f"the curvature of {m:,} rows by {n:,} columns")
-    sample = np.abs(np.asarray(data.X[:: max(1, m // 8)], np.float64)).max(axis=0)
-    for j in np.flatnonzero((sample > 0) & (sample < SMALLEST)):
-        if np.abs(data.X[:, j : j + 1]).max() < SMALLEST:
-            raise InputError(f"every value of {data.column(j)} is under {SMALLEST:g}. Rescale it.")
-
-
-def _check_loss(model: Model, outputs: tuple[int, ...], y: np.ndarray, placement: Placement) -> None:
-    z, target = (jax.ShapeDtypeStruct(shape, placement.dtype) for shape in (outputs, y.shape[1:]))
-    try:
-        value = jax.eval_shape(model.loss, z, target)
-    except Exception as error:
-        raise InputError(
-            f"the loss failed on one row, with z of shape {outputs} and y of shape {y.shape[1:]}, both floats: "
-            f"{str(error).splitlines()[0] if str(error) else repr(error)} Write it with jax.numpy, and with jnp.where for a branch."
-        ) from error
-    if getattr(value, "shape", None) != () or value.dtype.kind != "f":
-        raise InputError(f"the loss returns {value} for one row. It must return one float: sum over outputs.")
+    smallest, largest = SIZES[dtype.name]
+    targets = data.y.reshape(m, -1)
+    for values, name in (
+        (data.X, data.column),
+        (targets, lambda j: "y"),
+        (data.weights[:, None], lambda j: "weights"),
+    ):
+        sample = np.abs(np.asarray(values[:: max(1, m // 8)], np.float64)).max(axis=0)
+        for j in np.flatnonzero((sample > 0) & (sample < smallest) | (sample > largest)).tolist():
+            if not smallest <= (size := float(np.abs(values[:, j : j + 1]).max())) <= largest:
+                raise InputError(
+                    f"the largest value of {name(j)} is {size:.1g}, and {dtype} allows sizes from "
+                    f"{smallest:g} to {largest:g}. Rescale it."
+                )

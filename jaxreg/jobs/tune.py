@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from jaxreg.errors import InputError
 from jaxreg.folds import Folds, read_folds
 from jaxreg.inputs import Data, listing
-from jaxreg.jobs import grid, study
+from jaxreg.jobs import grid, survey
 from jaxreg.jobs.fold_losses import FoldLosses, with_penalties
 from jaxreg.jobs.path import make_path
 from jaxreg.jobs.sharing import read_shared_folds
@@ -74,13 +74,13 @@ def tune(
 
         with progress("Tuning", MOST_EVALUATIONS) as advance:
             lines = [
-                _along(with_penalties(task, ratios[group_of] * p), study.Plan("folds", folds, score), ratios)
+                _along(with_penalties(task, ratios[group_of] * p), survey.Plan("folds", folds, score), ratios)
                 for ratios in _proportions(task, group_of, p)
             ]
             ends = [_descend(evaluate, start) for _, start in lines]
             best, converged = min([*ends, *((lowest, True) for lowest, _ in lines)], key=lambda e: e[0].loss)
             tuned, one = with_penalties(task, best.lams[group_of] * p), np.ones(1)
-            found = study.run(tuned, one, study.Plan("folds", read_folds(None, task.data), score))
+            found = survey.run(tuned, one, survey.Plan("folds", read_folds(None, task.data), score))
         found.cells.report(lambda column: "", need_all=True)
         fit = make_path(tuned, one, found.points).fit(np.array(0))
     single = float(lines[0][0].lams[0]), lines[0][0].loss
@@ -130,12 +130,12 @@ def _proportions(task: Task, group_of: np.ndarray, p: np.ndarray) -> list[np.nda
     return [equal, np.exp(typical)] if np.ptp(typical) > np.log(UNEVEN) else [equal]
 
 
-def _along(task: Task, plan: study.Plan, ratios: np.ndarray) -> tuple[_Point, _Point]:
+def _along(task: Task, plan: survey.Plan, ratios: np.ndarray) -> tuple[_Point, _Point]:
     """The multiple of `ratios` that `sweep` would choose, and one nearly as good to descend from.
 
     The best may lie on the plateau of very small or very large λ, where every derivative vanishes.
     """
-    found = grow(task, plan, study.run(task, grid.automatic(task), plan))
+    found = grow(task, plan, survey.run(task, grid.automatic(task), plan))
     cells, mean = found.cells, found.summary()[0][:, 0]
     usable = cells.converged.all(axis=1)
     if not usable.any():

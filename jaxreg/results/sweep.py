@@ -64,7 +64,7 @@ class Sweep:
 
     def at(self, lam: Any) -> Fit:
         """The fit on all rows at one of `lams`, or at one of them for each target."""
-        wanted = read_nonnegative(lam, "lam")
+        wanted = read_nonnegative(lam, "lam", largest=np.inf)
         index = np.abs(self.lams - wanted[..., None]).argmin(axis=-1)
         for missing in wanted[~np.isclose(self.lams[index], wanted, rtol=1e-9, atol=0)][:1]:
             nearest = float(self.lams[np.abs(self.lams - missing).argmin()])

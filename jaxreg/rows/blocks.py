@@ -26,7 +26,7 @@ class Blocks:
 
     X: Array | Stream  # (blocks, width, size): a block is stored transposed, which XLA multiplies faster
     columns: Any  # a pytree of per-row arrays, each (blocks, size, ...)
-    count: Array
+    count: Any
     mesh: Mesh | None = field(default=None, metadata={"static": True})
 
     @property
@@ -34,7 +34,7 @@ class Blocks:
         return self.X.width if isinstance(self.X, Stream) else self.X.shape[1]
 
     def sum(self, f: Callable[[Array, Any], Any]) -> Any:
-        """Σ over blocks of the pytree f(X, columns), where X is (size, width). Only the sums cross devices."""
+        """Σ over blocks of the pytree f(X, columns), where X is (size, width). Only sums cross devices."""
         if self.mesh is not None:
             axis = self.mesh.axis_names
 

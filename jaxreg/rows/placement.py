@@ -154,7 +154,7 @@ def _read_mesh(mesh: Any, device: Any) -> Mesh:
 
 
 def _read_device(device: Any) -> Any:
-    device = jax.config.jax_default_device if device is None else device
+    device = jax.config.values["jax_default_device"] if device is None else device
     if device is None or isinstance(device, jax.Device):
         return device or jax.local_devices()[0]
     if device not in ("cpu", *_EXTRAS):

@@ -28,7 +28,14 @@ def working_precision(dtype: Any = None) -> Iterator[np.dtype]:
 @contextmanager
 def exact_arithmetic(dtype: np.dtype) -> Iterator[None]:
     """Without this, products run in TF32 on recent GPUs and in bfloat16 on TPUs."""
-    with jax.enable_x64(dtype == np.float64), jax.default_matmul_precision("highest"):
+    with jax.enable_x64(dtype == np.float64), jax.default_matmul_precision("highest"), usual_promotion():
+        yield
+
+
+@contextmanager
+def usual_promotion() -> Iterator[None]:
+    """The solvers broadcast and mix precisions on purpose, whatever the caller forbids in their own code."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         yield
 
 

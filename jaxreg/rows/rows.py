@@ -146,7 +146,7 @@ class Rows:
         return replace(jax.tree.map(lambda *arrays: place.joined(list(arrays)), *parts), mesh=place.mesh)
 
     def by_column(self, index: np.ndarray, size: int) -> np.ndarray:
-        """A copy of the rows `index` on the host, (blocks, width, size), from which columns are cheap to take.
+        """A copy of the rows `index` on the host, (blocks, width, size), whose columns are cheap to take.
 
         `size` is a multiple of STRIP, and the last block is padded with zeros.
         """
@@ -199,7 +199,8 @@ class Rows:
             size = max(BLOCK_ENTRIES // self.width, min(self.width, 1024) * (self.width <= 8192), 1)
             return np.array_split(index, -(-len(index) // min(size, 8192))) if len(index) else []
         # An accelerator compiles each operation for each shape, so every size is a power of 8.
-        parts, size = [], 8 ** (max(1, self._entries // self.width).bit_length() // 3)
+        parts: list[np.ndarray] = []
+        size = 8 ** (max(1, self._entries // self.width).bit_length() // 3)
         while len(index):
             while size > len(index):
                 size //= 8

@@ -8,7 +8,7 @@ import numpy as np
 SMALLEST_WEIGHTS = 1e-6  # of the target's unit: the error in smaller weights is measured against this
 
 
-def relative_error(step: tuple[Any, Any], answer: tuple[Any, Any], unit: Any) -> Any:
+def relative_error(step: tuple, answer: tuple, unit: Any) -> Any:
     """The larger of ‖Δw‖ / max(‖w‖, 1e-6 u) and |Δb| / max(‖θ‖, u), from pairs (|b|, ‖w‖).
 
     Takes NumPy or JAX arrays.

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxreg.errors import InputError
 from jaxreg.model import Model
 from jaxreg.rows.rows import Rows
 from jaxreg.solvers.accuracy import sketch
@@ -51,6 +52,8 @@ def moments(rows: Rows, weights: np.ndarray, first: np.ndarray, second: np.ndarr
         near = replace(rows, centre=centre)
         first, second = near.sum(lambda X, i: _powers(X, rows.lift(weights[i])), np.flatnonzero(weights))
         variance = second[1:] / total - (first[1:] / total) ** 2
+    for j in np.flatnonzero(~np.isfinite(variance))[:1]:
+        raise InputError(f"the squares of column {j} overflow {rows.placement.dtype}. Rescale it.")
     sd = np.sqrt(np.maximum(variance, 0))
     return Moments(total, mean, np.where(sd > RESOLUTION * np.abs(mean + rows.centre), sd, 0))
 

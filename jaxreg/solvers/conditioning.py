@@ -72,13 +72,14 @@ def _triangle(rows: Rows, weights: np.ndarray, index: np.ndarray) -> np.ndarray:
         X *= rows.lift(np.sqrt(weights[part]))[:, None]
         return X if len(X) <= X.shape[1] else X.__array_namespace__().linalg.qr(X, mode="r")
 
-    first, stack = int(not rows.intercept), []
+    first = int(not rows.intercept)
+    stack: list[Any] = []
     for R in rows.each(factor, index):
         stack.append(np.asarray(R, np.float64)[:, first:])
         if sum(map(len, stack)) > 4 * rows.width:
             stack = [np.linalg.qr(np.vstack(stack), mode="r")]
-    R = np.linalg.qr(np.vstack(stack), mode="r")
-    return R[1:, 1:] if rows.intercept else R
+    whole: Any = np.linalg.qr(np.vstack(stack), mode="r")
+    return whole[1:, 1:] if rows.intercept else whole
 
 
 def _row_space(R: np.ndarray, resolution: float) -> np.ndarray:

@@ -43,9 +43,9 @@ def predict(
     """θ at the `wanted` λ, (F, wanted, ...), from the `answers` (F, known, ...) at the `order` nearest λ.
 
     Minimal rational interpolation: θ(λ) = Σ q θ / (λ − λ_i) ÷ Σ q / (λ − λ_i), with q the combination of the
-    known answers that comes nearest to zero. That puts the poles where the path has its own; it is exact for a
-    ridge path of few terms, and gains two digits or more over a polynomial in log λ. Among combinations that
-    are zero to within `noise`, q stays near alternating weights, which have no pole at positive λ.
+    known answers that comes nearest to zero. That puts the poles where the path has its own; it is exact for
+    a ridge path of few terms, and far better than a polynomial in log λ. Among combinations that are zero to
+    within `noise`, q stays near alternating weights, which have no pole at positive λ.
     """
     distance = np.abs(np.log(known) - np.log(np.maximum(wanted, 1e-300)).mean())
     used = np.sort(np.argsort(distance)[:order])

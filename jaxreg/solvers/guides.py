@@ -62,9 +62,9 @@ class Guide:
         )
 
     def holds_at(self, terrain: Terrain, bend: Bend, lams: np.ndarray, folds: np.ndarray) -> np.ndarray:
-        """For each of the chosen folds, whether the Hessian at `bend` is at least a fixed share of the guide's."""
+        """For each chosen fold, whether the Hessian at `bend` is at least a fixed share of the guide's."""
         holds = self.sound & folds
-        for f in np.flatnonzero(holds & self.exact):
+        for f in np.flatnonzero(holds & self.exact).tolist():
             holds[f] = _holds(terrain, f, self.folds[f].data, bend, lams[f])
         return holds
 
@@ -121,7 +121,7 @@ def make(
         and old
         and (old.reach(terrain, theta)[folds] < min(1, NEAR * np.sqrt(terrain.size))).all()
     ):
-        cheap, residual = {f: old.folds[f].data for f in folds}, old.residual
+        cheap, residual = {f: old.folds[f].data for f in folds.tolist()}, old.residual
     else:
         residual = here().residual
         if bend is None and terrain.shape.convex and len(folds) > 1 and pools(m, terrain.size):
@@ -194,7 +194,7 @@ def _floor(terrain: Terrain, folds: Any, lams: np.ndarray, curvature: np.ndarray
 
 
 def _holds(terrain: Terrain, fold: int, data: DataHessian, bend: Bend, lam: float) -> bool:
-    """Rows may have lost more of their curvature than DRIFT allows, if they gave under half in any direction."""
+    """Some rows may lose more curvature than DRIFT allows, if they gave under half in every direction."""
     problem, old = terrain.problem, data.curvature
     lost = ~(old - bend.curvature[fold] <= (1 - 1 / DRIFT) * np.abs(old) + data.floor).all(axis=1)
     count = sum(terrain.place.gathered(int(lost.sum())))

@@ -17,6 +17,8 @@ from jax import Array, lax
 from jaxreg.errors import InputError
 from jaxreg.limits import require_memory
 from jaxreg.model import Model, Params
+from jaxreg.rows.precision import usual_promotion
+from jaxreg.snapshot import snapshot
 from jaxreg.solvers.row_loss import RowLoss
 from jaxreg.solvers.traced import newton
 from jaxreg.solvers.traced.whitening import reduced_width, whiten
@@ -41,7 +43,11 @@ def argmin(model: Model, X: Any, y: Any, lam: Any, weights: Any = None) -> Param
     X, y, lam = _as_array(X, "X"), _as_array(y, "y"), _as_array(lam, "lam")
     weights = None if weights is None else _as_array(weights, "weights")
     _check_shapes(model, outputs, X, y, lam, weights)
-    return _argmin(model, outputs, X, y, lam, weights)
+    with usual_promotion():
+        model = snapshot(
+            model, outputs, y.shape[1:], jnp.promote_types(jnp.result_type(X, y, float), jnp.float32)
+        )
+        return _argmin(model, outputs, X, y, lam, weights)
 
 
 def _output_shape(model: Model, y: Any) -> tuple[int, ...]:

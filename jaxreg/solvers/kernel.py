@@ -1,5 +1,6 @@
 """Wide data: with an L2 penalty the answer lies in the span of the training rows, so m columns suffice."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -113,7 +114,7 @@ def reduce(problem: Problem, kernel: Kernel, orthogonal: bool) -> Reduced:
         source = replace(rows, X=rows.X.copy())  # such a path is expanded later, when X may have changed
 
     def expand(theta: np.ndarray) -> np.ndarray:
-        flat = theta.reshape(-1, theta.shape[-1])
+        flat = theta.reshape(math.prod(theta.shape[:-1]), theta.shape[-1])
         alpha = np.zeros((len(flat), len(share)))
         alpha[:, train] = flat[:, :rank] @ dual.T
         alpha -= alpha.sum(axis=1, keepdims=True) * share

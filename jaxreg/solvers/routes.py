@@ -53,7 +53,7 @@ def _ridge(problem: Problem) -> Iterator[Piece]:
 
 
 def is_wide(problem: Problem) -> bool:
-    return problem.rows.width >= np.count_nonzero(problem.weights) > 1
+    return problem.rows.width >= int(np.count_nonzero(problem.weights)) > 1
 
 
 def _direct(problem: Problem, last_resort: bool, orthogonal: bool = False) -> Iterable[Piece]:

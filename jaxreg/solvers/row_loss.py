@@ -143,7 +143,7 @@ def _probe_custom(problem: Problem, y: np.ndarray) -> Shape:
 
 
 def _roughness(curvature: np.ndarray, reach: np.ndarray, eps: float) -> float:
-    """Twice the most that is seen between neighbouring probes (reach, rows), where L″ is above its rounding."""
+    """Twice the most seen between neighbouring probes (reach, rows), where L″ is above its rounding."""
     finite = np.where(np.isfinite(curvature), curvature, np.nan)
     clear = finite > eps**0.25 * np.nanmax(finite[0], initial=0)
     rates = np.abs(np.diff(np.log(np.maximum(finite, 0)), axis=0)) / np.diff(reach)[:, None]

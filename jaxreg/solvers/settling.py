@@ -47,13 +47,8 @@ def settle(
     """
     middle, convex = lams.shape[1] // 2, terrain.shape.convex
     guide = old if old and trusted else _guide(terrain, theta[:, middle], None, lams[:, middle], folds, old)
-    found = Settled(
-        theta.copy(),
-        np.zeros_like(theta),
-        np.full(lams.shape, np.inf),
-        *np.zeros((2, *lams.shape), bool),
-        guide,
-    )
+    done, close = np.zeros((2, *lams.shape), bool)
+    found = Settled(theta.copy(), np.zeros_like(theta), np.full(lams.shape, np.inf), done, close, guide)
     repairs, rounds = np.zeros(len(lams), int), ROUNDS if alone else SHARED_ROUNDS
     for round_ in range(rounds):
         outcome = _descend(terrain, lams, theta, guide, folds, alone, PATIENCE + round_)
@@ -73,7 +68,7 @@ def settle(
             holds = guide.holds_at(terrain, bend, lams[:, -1], folds & near.any(axis=1) & (convex | ~moved))
         error = np.where(holds[:, None], outcome.error + rounding, np.inf)
         latest = theta, outcome.step, error, near & (error < np.inf), outcome.error < 0.1
-        for kept, new in zip(found, latest, strict=False):
+        for kept, new in zip(found[:5], latest, strict=True):
             kept[folds] = new[folds]
 
         if not guide.exact:  # the check's Newton step is far better than the descent's own

@@ -23,7 +23,7 @@ LAST_CHANCES = 3  # failures in a row after which even the last resort gives up 
 
 
 def solve(problem: Problem, last_resort: bool) -> list[Piece]:
-    """Unless this is the `last_resort`, a fold stops at its first failure, for a better basis to take over."""
+    """Unless this is the `last_resort`, a fold stops at its first failure, and a better basis takes over."""
     folds, m, size = len(problem.lams), len(problem.y), problem.k * problem.rows.width
     if (
         folds % LANES == 0
@@ -130,7 +130,7 @@ class _Path:
         for i, position in enumerate(at):
             folds = task.folds & ~self.done[:, position]
             if folds.any():
-                # Only the guarded descent is sure to improve, so what the other left is used only if it is close.
+                # The unguarded descent may have strayed, so what it left is used only if it is close.
                 before = self.done[:, at[i - 1], None, None] & (i > 0)
                 start = np.where(before, self.theta[:, at[i - 1]], task.safe[:, i])
                 start = np.where(self.close[:, position, None, None], self.theta[:, position], start)

@@ -39,7 +39,9 @@ class Terrain:
             self._used, (problem.y, self.weights.T), problem.k * len(columns) * WIDTH
         )
         self.setting = Setting(
-            *(pad([getattr(c, name) for c in self.columns]) for name in ("ridge", "live", "gauge")),
+            ridge=pad([c.ridge for c in self.columns]),
+            live=pad([c.live for c in self.columns]),
+            gauge=pad([c.gauge for c in self.columns]),
             unit=np.array([c.unit[0] for c in self.columns]),
             shift=np.full(len(columns), problem.shift[0]),
         )
@@ -53,7 +55,7 @@ class Terrain:
             return self._on_device
         return self._on_device._replace(live=self.place.put(self.setting.live * folds[:, None]))
 
-    def reach(self, theta: np.ndarray, other: np.ndarray) -> np.ndarray:
+    def reach(self, theta: np.ndarray, other: np.ndarray | float) -> np.ndarray:
         """(F,): a bound on |log| of the ratio of any row's curvatures at the two θ, with no pass."""
         if self.is_rough or not self.shape.convex:
             return np.full(len(theta), np.inf)

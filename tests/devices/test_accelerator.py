@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from experiments.benchmark.cases import CASES
-from experiments.benchmark.oracle import Oracle
 
 import jaxreg
+from experiments.benchmark.cases import CASES
+from experiments.benchmark.oracle import Oracle
 from jaxreg.rows import placement, shards
 from jaxreg.solvers import kronecker
 

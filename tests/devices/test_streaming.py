@@ -26,7 +26,7 @@ def mapped(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "penalty", "stored"),
     [
-        ("linear", jaxreg.l2(), np.int32),
+        ("linear", jaxreg.l2(), np.int8),
         ("logistic", jaxreg.l2(), np.float64),
         ("logistic", jaxreg.l1(), np.float32),
     ],

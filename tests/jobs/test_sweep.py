@@ -177,7 +177,7 @@ def test_a_lam_for_each_target(monkeypatch, lazy, columns):
         jaxreg.fit(LINEAR, columns, Y, sweep.best_lam),
         pickle.loads(pickle.dumps(sweep)).best,
     ):
-        assert fit.params.w.T == pytest.approx(np.array([single.best.params.w for single in singles]))
+        assert pytest.approx(np.array([single.best.params.w for single in singles])) == fit.params.w.T
         assert fit.cost == pytest.approx(sum(single.best.cost for single in singles))
 
 
@@ -289,7 +289,15 @@ def spoiled(array, at, value):
             {"X": pandas.DataFrame(spoiled(X, (7, 2), np.inf), columns=list("abcde"))},
             "inf in row 7, column 'c'",
         ),
-        ({"X": X * 1e-150}, "every value of column 0 is under"),
+        ({"X": X * 1e-150}, "largest value of column 0 is 4e-150"),
+        ({"X": X * 1e20, "dtype": "float32"}, "float32 allows sizes"),
+        ({"X": spoiled(X, (1, 0), 1e30), "dtype": "float32"}, "column 0 overflow"),
+        ({"weights": np.full(60, 1e-200)}, "largest value of weights"),
+        ({"model": jaxreg.softmax(), "y": ["a", "b", np.nan] * 20}, "no label in row 2"),
+        ({"score": lambda y, p: 0.0}, r"\(y, prediction, weights\)"),
+        ({"validation": (X, y), "cv": "loo"}, "cv would be ignored"),
+        ({"cv": [([[1, 2], [3]], [4])]}, "flat list"),
+        ({"model": jaxreg.Model(lambda z, y: (z - y[0]) ** 2), "y": Y, "score": "mse"}, "cannot be compared"),
         ({"X": [["a"]] * 60}, "'a' in row 0, column 0"),
         ({"X": X[:, 0]}, "rows × features"),
         ({"X": X[:0], "y": y[:0]}, "no rows"),
@@ -327,3 +335,51 @@ def spoiled(array, at, value):
 def test_bad_input_says_where(changes, message):
     with pytest.raises(InputError, match=message):
         jaxreg.sweep(**{"model": LINEAR, "X": X, "y": y} | changes)
+
+
+@pytest.mark.parametrize(
+    ("model", "column", "unit"),
+    [
+        (jaxreg.linear(jaxreg.l1()), 1e6, 1),
+        (jaxreg.linear(jaxreg.elastic_net(0.5)), 1, 1e9),
+        (jaxreg.huber(1e-2), 1, 1),
+        (jaxreg.Model(lambda z, y: 1e-8 * (z - y) ** 2), 1, 1),
+        (LINEAR, 1e60, 1e90),
+    ],
+)
+def test_automatic_grid_reaches_a_good_fit_whatever_the_units(model, column, unit):
+    columns = X * [column, 1, 1, 1, 1]
+    sweep = jaxreg.sweep(model, columns, unit * (X @ [0, 1, -2, 1, 1] + Y[:, 1] / 5), score="r2", cv=3)
+    assert sweep.mean_score.max() > 0.9
+    assert sweep.best.lam <= sweep.one_se_lam < sweep.lams[0]
+
+
+def test_fold_numbers_in_any_container_and_rows_that_are_never_held_out():
+    numbers = np.where(NUMBERS == 4, -1, NUMBERS)
+    expected = looped(
+        metrics.mean_squared_error, X, y, list(model_selection.PredefinedSplit(numbers).split())
+    )
+    for cv in (numbers.tolist(), jax.numpy.asarray(numbers), pandas.Series(numbers)):
+        assert jaxreg.sweep(LINEAR, X, y, LAMS, cv=cv, score="mse", weights=WEIGHTS).scores == pytest.approx(
+            expected
+        )
+
+
+def test_validation_targets_are_found_by_name():
+    frame = pandas.DataFrame(Y, columns=list("uvw"))
+    sweep = jaxreg.sweep(LINEAR, X, frame, LAMS, validation=(X, frame[list("wuv")]))
+    assert sweep.mean_score == pytest.approx(sweep.train_score)
+
+
+@pytest.mark.parametrize("n", [1, 9])
+def test_only_constant_columns(n):
+    assert jaxreg.fit(jaxreg.linear(intercept=1), np.ones((3, n)), [1, 2, 6]).params.b == pytest.approx(3)
+    assert jaxreg.fit(LOGISTIC, np.ones((3, n)), [0, 1, 1]).params.b == pytest.approx(np.log(2))
+
+
+def test_callers_strict_promotion_rules_do_not_reach_the_solvers():
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        assert jaxreg.sweep(LOGISTIC, X, LABELS, LAMS).converged.all()
+        assert jaxreg.argmin(LINEAR, X, y, 1.0).w == pytest.approx(
+            jaxreg.fit(LINEAR, X, y).params.w, rel=1e-3
+        )

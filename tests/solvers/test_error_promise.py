@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from experiments.benchmark.oracle import Oracle
-from experiments.stress.problems import MODELS, draw, verdict
 
 import jaxreg
+from experiments.benchmark.oracle import Oracle
+from experiments.stress.problems import MODELS, draw, verdict
 from jaxreg.folds import read_folds
 from jaxreg.jobs.cells import Cells
 from jaxreg.jobs.task import open_task

@@ -74,3 +74,13 @@ def test_loss_with_no_minimum_raises():
 def test_unusable_loss_is_an_input_error(loss, message):
     with pytest.raises(InputError, match=message):
         jaxreg.fit(jaxreg.Model(loss), X, Z)
+
+
+def test_value_that_the_loss_reads_from_outside_is_read_again():
+    outside = {"scale": 1.0, "shift": np.zeros(3)}
+    model = jaxreg.Model(lambda z, y: outside["scale"] * (z - y - jnp.sum(outside["shift"])) ** 2 / 2)
+    for scale, shift in ((1.0, 0), (10.0, 0), (10.0, 1)):
+        outside.update(scale=scale, shift=np.full(3, shift))
+        fit, expected = jaxreg.fit(model, X, Z, 10), jaxreg.fit(jaxreg.linear(), X, Z + 3 * shift, 10 / scale)
+        assert np.r_[fit.params] == pytest.approx(np.r_[expected.params], abs=1e-6)
+        assert fit.model == model

@@ -1,6 +1,7 @@
 """`RowCost` for an X that is on an accelerator, sharded or streamed, and so cannot be copied by column."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -84,6 +85,10 @@ class PassCost:
         if self.linear:
             return 0.0
         rows, lost = self.rows, []
+
+        def squares(weights: np.ndarray, X: Any, index: np.ndarray) -> tuple:
+            return (rows.lift(weights[index].T) @ X**2,)
+
         for theta in self.theta.swapaxes(0, 1):
             now = (
                 bend_at(rows, self.loss, self.y, self.weights, theta, None).curvature
@@ -94,9 +99,7 @@ class PassCost:
                 .swapaxes(0, 1)
                 .reshape(len(self.y), -1)
             )
-            found = rows.sum(
-                lambda X, i, d=deficit: (rows.lift(d[i].T) @ X**2,), np.flatnonzero(deficit.any(axis=1))
-            )
+            found = rows.sum(partial(squares, deficit), np.flatnonzero(deficit.any(axis=1)))
             lost.append(found[0].reshape(theta.shape) if found else np.zeros(theta.shape))
         return np.stack(lost, axis=1).reshape(self.gradient.shape)[..., self.variables]
 

@@ -30,7 +30,7 @@ class Plan:
 
 
 @dataclass
-class Study:
+class Survey:
     """Arrays run along `cells.lams`, which are distinct and descend. The last column of cells is all rows."""
 
     cells: Cells
@@ -45,12 +45,13 @@ class Study:
         if folds == 0:
             return np.full_like(self.train_score, np.nan), np.full_like(self.train_score, np.nan)
         mean = np.array([share @ scores for scores in self.scores])
+        size = np.where(mean != 0, np.abs(mean), 1)  # keeps the squares in range
         variance = np.array(
-            [share @ (scores - centre) ** 2 for scores, centre in zip(self.scores, mean, strict=True)]
+            [share @ ((s - c) / u) ** 2 for s, c, u in zip(self.scores, mean, size, strict=True)]
         )
-        return mean, np.sqrt(variance / (folds - 1)) if folds > 1 else np.full_like(mean, np.nan)
+        return mean, size * np.sqrt(variance / (folds - 1)) if folds > 1 else np.full_like(mean, np.nan)
 
-    def joined(self, other: "Study") -> "Study":
+    def joined(self, other: "Survey") -> "Survey":
         order = np.argsort(-np.r_[self.cells.lams, other.cells.lams])
 
         def join(name: str, a: Any, b: Any) -> np.ndarray:
@@ -59,7 +60,7 @@ class Study:
         lams, error, settled = (join(name, self.cells, other.cells) for name in ("lams", "error", "settled"))
         cells = Cells(self.cells.task, lams, error, settled, self.cells.causes | other.cells.causes)
         points = [(self.points + other.points)[i] for i in order]
-        return Study(
+        return Survey(
             cells, points, join("scores", self, other), self.fold_weights, join("train_score", self, other)
         )
 
@@ -70,7 +71,7 @@ def descending(lams: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return distinct[::-1], len(distinct) - 1 - index
 
 
-def run(task: Task, lams: np.ndarray, plan: Plan) -> Study:
+def run(task: Task, lams: np.ndarray, plan: Plan) -> Survey:
     data, score, folds = task.data, plan.score, plan.folds
     targets = len(task.shift) if score.per_target else 1
     one_row = plan.kind in ("loo", "alo")
@@ -131,7 +132,7 @@ def run(task: Task, lams: np.ndarray, plan: Plan) -> Study:
         scores, fold_weights = _validate(task, score, plan.validation, points), np.ones(1)
     scores[~good[:, :-1] if scores.shape[1] == count else ~good.all(axis=1)] = np.nan
     train_score[~good[:, -1]] = np.nan
-    return Study(cells, points, scores, fold_weights, train_score)
+    return Survey(cells, points, scores, fold_weights, train_score)
 
 
 def _finish_single_rows(
