@@ -16,17 +16,11 @@ from jax.tree_util import DictKey, Partial
 from jaxreg.errors import InputError
 from jaxreg.inputs import Data
 from jaxreg.model import Model, Params
-from jaxreg.rows.blocks import Blocks
+from jaxreg.rows.blocks import Blocks, Unrolled
 from jaxreg.rows.placement import Placement
-from jaxreg.rows.rows import Rows
+from jaxreg.rows.rows import MOST_PARTS, PART_ROWS, PARTS_ENTRIES, Rows
 
 LEAST_RUNS = 8  # a pass for fewer runs than this takes no less time: it waits for memory
-
-# A loop copies each block out before it multiplies, one after another. A few separate blocks need no copy
-# and run side by side, in three quarters of the time; but each is compiled, and all hold their z at once.
-PART_ROWS = 5000
-MOST_PARTS = 8
-PARTS_ENTRIES = 2**23
 
 
 @jax.tree_util.register_dataclass
@@ -99,7 +93,7 @@ class Blocked:
     """A `Model` on blocks of the rows [1 X], each with its y and weight. The weights sum to m, `total`."""
 
     model: Model
-    parts: tuple[Blocks, ...]
+    blocks: Blocks | Unrolled
     total: Array
 
     def evaluate(self, params: Params, lam: Array) -> tuple[Array, Params]:
@@ -116,12 +110,9 @@ class Blocked:
                 raise InputError(f"the loss returned shape {losses.shape[1:]}. Return one number for a row.")
             return jnp.where(weights > 0, losses, 0) @ weights
 
-        padding = jnp.zeros((self.parts[0].width - 1 - len(w), *b.shape), w.dtype)
+        padding = jnp.zeros((self.blocks.width - 1 - len(w), *b.shape), w.dtype)
         theta = jnp.concatenate([b[None], w, padding])
-        sums = [
-            part.sum(lambda X, rest: jax.value_and_grad(data_term)(theta, X, *rest)) for part in self.parts
-        ]
-        data, slope = jax.tree.map(lambda *terms: sum(terms), *sums)
+        data, slope = self.blocks.sum(lambda X, rest: jax.value_and_grad(data_term)(theta, X, *rest))
         penalty, pull = jax.value_and_grad(self.model.penalty)(w)
         gradient = Params((slope[1 : 1 + len(w)] + lam * pull) / self.total, slope[0] / self.total)
         return (data + lam * penalty) / self.total, gradient
@@ -170,21 +161,23 @@ def objective_of(model: Any, data: Data, placement: Placement, passes: int, runs
     (m, n), outputs = data.X.shape, math.prod(model.output_shape(data.y))
     rows = Rows(data.X, placement, model.intercept, np.zeros(n))  # not centred: descent depends on the units
     width = rows.width + outputs
+    blocks: Blocks | Unrolled
     if model.name == "linear" and m >= 2 * width and passes * max(runs, LEAST_RUNS) >= 2 * width:
-        parts = [_triangle(rows, data)]
+        blocks = _triangle(rows, data)
     elif (
         placement.is_plain
         and not placement.streams
         and PART_ROWS < m <= MOST_PARTS * PART_ROWS
         and m * runs * outputs <= PARTS_ENTRIES
-    ):
+    ):  # as `Rows.blocks` would, but a long loop repays an exact shape with no padding
         parts = [
             _one_block(rows.map(lambda block, _: block, index), data.y[index], data.weights[index], placement)
             for index in np.array_split(np.arange(m), 2 * -(-m // (2 * PART_ROWS)))
         ]
+        blocks = Unrolled(tuple(parts))
     else:
-        parts = [rows.blocks(np.arange(m), (data.y, data.weights))]
-    return Blocked(jax.tree.map(placement.put, model), tuple(parts), placement.put(data.weights.sum()))
+        blocks = rows.blocks(np.arange(m), (data.y, data.weights))
+    return Blocked(jax.tree.map(placement.put, model), blocks, placement.put(data.weights.sum()))
 
 
 def kink_of(model: Model | None, data: Data, placement: Placement) -> Array | None:
