@@ -19,7 +19,7 @@ MANY_LEVELS = 20  # beyond this, levels that average under two rows each are nam
 MOST_FEATURES = 1_000_000
 # Dates as numbers: 1954 to 2119 as a spreadsheet counts days, and year, month and day run together.
 NUMERIC_DATES = ((20_000, 80_000), (1900_01_01, 2100_01_01))
-_DATE_NAME = re.compile(r"(?i:(?<![a-z])date(?![a-z]))|[a-z]Date\b")
+_DATE_NAME = re.compile(r"(?i:(?<![a-z])(?:date|datum|fecha)(?![a-z])|[a-z][ _](?:on|at)$)|[a-z]Date\b")
 _ID_NAME = re.compile(r"(?i:(?<![a-z])(?:id|index|no|row)$)|[a-z]I[dD]$")
 _NAMES = "its text differs in most rows"
 _UNUSABLE = {"empty": "it is empty", "date": "it holds dates or times", "nested": "it holds lists or bytes"}

@@ -144,8 +144,8 @@ class Fit:
     def _inference(self) -> Inference:
         if self._infer is None:
             raise InputError(
-                "this fit was stored without degrees of freedom and standard errors, because they could not "
-                "be computed then. Fit it again from the data to get them, or the reason."
+                "this fit was made or stored without degrees of freedom and standard errors. "
+                "Fit it again from the data, in one process, to get them."
             )
         return self._infer()
 

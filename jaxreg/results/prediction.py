@@ -1,7 +1,6 @@
 """Predictions in float64 on the host, with no compilation for each new number of rows."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ import numpy as np
 from jaxreg.model import Params
 
 BLOCK_ENTRIES = 2**18  # a block of this size stays in cache
-LINK_ROWS = (256, 16_384)  # a user's link is compiled for these row counts only
+LINK_ROWS = (256, 16_384)  # a user's link's operations are compiled for these row counts only
 
 
 def linear_predictor(params: Params, X: np.ndarray) -> np.ndarray:
@@ -39,9 +38,5 @@ def apply_link(link: Callable[..., Any] | None, z: np.ndarray) -> np.ndarray:
     padded = np.zeros((1 + len(z) // rows, rows, *z.shape[1:]))
     padded.reshape(-1, *z.shape[1:])[: len(z)] = z
     with jax.enable_x64(True), jax.default_matmul_precision("highest"):
-        return np.concatenate([_link_rows(link, block) for block in padded])[: len(z)]
-
-
-@partial(jax.jit, static_argnums=0)
-def _link_rows(link: Callable[..., Any], z: jax.Array) -> jax.Array:
-    return jax.vmap(link)(z)
+        # Not jitted: compiled code would keep an old value of a global that the link reads.
+        return np.concatenate([jax.vmap(link)(jnp.asarray(block)) for block in padded])[: len(z)]

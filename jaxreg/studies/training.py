@@ -29,7 +29,7 @@ def train(model: Any, sample: Sample, *, standardize: bool, **options: Any) -> F
     row = {"outcome": run.status, "steps": run.steps, "final_cost": run.final_cost}
     line = curve("step", "cost J", run.recorded_steps, run.cost)
     if run.validation_cost is not None:
-        row["validation_cost"] = float(run.validation_cost[-1])
+        row["validation_cost"] = run.final_validation_cost
         line = curve("step", "validation cost", run.recorded_steps, run.validation_cost, run.cost)
     headline = "final_cost" if run.validation_cost is None else "validation_cost"
     if run.status == "diverged" or not isinstance(model, Model):

@@ -33,12 +33,12 @@ def test_predict_agrees_with_the_pure_model(model, outputs):
         np.testing.assert_allclose(fit.predict(rows), expected, rtol=1e-11, atol=1e-300)
 
 
-def test_a_users_link_is_not_compiled_for_each_row_count():
-    traces = []
-    fit = fit_of(Model(lambda z, y: z, inverse_link=lambda z: traces.append(1) or 2 * z), [1], 0)
-    for m in (0, 1, 2, 255, 256, 257, 5000, 40_000):
-        assert np.array_equal(fit.predict(np.arange(m)[:, None]), 2 * np.arange(m))
-    assert len(traces) == 2
+def test_a_users_link_is_not_compiled_for_each_row_count(caplog):
+    fit = fit_of(Model(lambda z, y: z, inverse_link=lambda z: jax.lax.cbrt(z)), [1], 0)
+    with jax.log_compiles():
+        for m in (0, 1, 2, 255, 256, 257, 5000, 40_000):
+            assert np.allclose(fit.predict(np.arange(m)[:, None]), np.cbrt(np.arange(m)), rtol=1e-13)
+    assert sum(line.startswith("Compiling") and "cbrt" in line for line in caplog.messages) == 2
 
 
 def test_the_table_has_a_row_for_each_feature_and_class():

@@ -78,6 +78,13 @@ def test_standardized_training_reaches_the_standardized_fit_in_the_tables_units(
     assert_allclose(study.table()["validation_cost"], np.mean((best.predict(rows[0]) - rows[1]) ** 2) / 2)
 
 
+def test_the_validation_cost_is_the_last_steps_even_if_that_is_not_recorded(run, rows):
+    job = 'job = { kind = "train", steps = 3, record_every = 2, learning_rate = 0.1 }'
+    study = run(DATA.replace(" }", ', validation = "rows.csv" }') + job)
+    errors = study.fit(study.records[0].id).predict(rows[0]) - rows[1]
+    assert_allclose(study.table()["validation_cost"], np.mean(errors**2) / 2)
+
+
 def test_a_whole_cost_function_trains_and_a_diverged_run_has_no_model(run, rows):
     Path("net.py").write_text(
         "import numpy as np\n"

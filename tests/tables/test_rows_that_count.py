@@ -37,6 +37,7 @@ def test_a_spreadsheets_group_totals_are_not_fitted(loaded):
         ",x,y\n0,2,3\n1,5,4\n2,1,9\n0,7,2\n1,4,4\n2,6,1\n",
         ",Unnamed: 0.1,Unnamed: 0,x,y\n0,0,0,2,3\n1,1,1,5,4\n2,2,2,1,9\n",
         "#,date,x,y\n1,20240101,2,3\n2,20240105,5,4\n3,20240201,1,9\n",
+        "sold on,x,y\n45300,2,3\n45305,5,4\n45330,1,9\n",
         "x    y\n---  ---\n1    2\n3    4\n5    7\n",
         "| x | y |\n|---|---|\n| 1 | 2 |\n| 3 | 4 |\n| 5 | 7 |\n",
     ],
