@@ -1,1 +1,1 @@
-"""Seeded random problems, held against minimizers computed in 100-digit arithmetic."""
+"""Seeded random problems, held against minimizers computed in 200-digit arithmetic."""

@@ -1,4 +1,4 @@
-"""python -m experiments.stress [--count 5000] [--first 0] [--ratios 0]: exits with 1 if any answer is wrong."""
+"""python -m experiments.stress [--count 5000]: exits with 1 if any answer is wrong."""
 
 import argparse
 import sys

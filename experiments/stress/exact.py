@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-DIGITS = Context(prec=120, Emax=10**9, Emin=-(10**9))
+DIGITS = Context(prec=200, Emax=10**9, Emin=-(10**9))
 VANISHING = Decimal("1e-70")  # stands for a penalty of 0, whose answer is the limit of small ones
 _exact = np.vectorize(lambda value: Decimal(float(value)), otypes=[object])
 _exp = np.vectorize(lambda value: min(value, Decimal(10**6)).exp(Context(prec=60)), otypes=[object])
@@ -44,11 +44,9 @@ class Exact:
             unit = self.sd if standardize else _exact(np.ones(X.shape[1]))
             self.ridge = np.r_[Decimal(0), _exact(penalty * (1 - ratio)) * unit**2][:, None]
             self.lasso = np.r_[Decimal(0), _exact(penalty * ratio) * unit][:, None]
-            ties = np.where(unit > 0, unit, Decimal(1)) ** 2
-            self.ties = np.r_[
-                Decimal(not intercept),
-                VANISHING * ties * np.where(penalty > 0, _exact(penalty), Decimal("1e-20")),
-            ][:, None]
+            ties = np.where(unit > 0, unit, np.abs(self.mean) + (self.mean == 0)) ** 2
+            ties *= VANISHING * np.where((penalty > 0) & (unit > 0), _exact(penalty), VANISHING)
+            self.ties = np.r_[Decimal(not intercept), ties][:, None]
             spread = _root(self.s @ (self.Y - self.s @ self.Y / self.s.sum()) ** 2 / self.s.sum())[0]
         self.unit = float(spread) if model in ("linear", "huber") else 1.0
         self.model, self.intercept, self.delta = model, intercept, Decimal(delta)

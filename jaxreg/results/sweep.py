@@ -66,7 +66,7 @@ class Sweep:
         """The fit on all rows at one of `lams`, or at one of them for each target."""
         wanted = read_nonnegative(lam, "lam", largest=np.inf)
         index = np.abs(self.lams - wanted[..., None]).argmin(axis=-1)
-        for missing in wanted[~np.isclose(self.lams[index], wanted, rtol=1e-9, atol=0)][:1]:
+        for missing in wanted[~np.isclose(self.lams[index], wanted, rtol=1e-6, atol=0)][:1]:
             nearest = float(self.lams[np.abs(self.lams - missing).argmin()])
             raise InputError(
                 f"lam={missing:g} is not in this sweep; the nearest is {nearest!r}. Use that, or call fit."

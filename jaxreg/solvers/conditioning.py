@@ -12,6 +12,10 @@ from jaxreg.solvers.columns import RESOLUTION, measure, penalty_scales, varying
 from jaxreg.solvers.problem import Basis, Problem
 
 PROBES = 32
+UNEVEN, PREFERENCE = (
+    100,
+    1e6,
+)  # ratios among the columns' penalties: when to prefer some, and by at most how much
 
 
 def recondition(problem: Problem) -> Problem:
@@ -40,7 +44,9 @@ def recondition(problem: Problem) -> Problem:
     R, resolution = _triangle(rows, weights / spread.total, index), max(RESOLUTION, 10 * rows.placement.eps)
 
     def basis_of(R: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        space = _row_space(R[:, columns] / size[columns], resolution) * size[columns]
+        space = (
+            _row_space(R[:, columns] / size[columns], resolution, (cheapness * size)[columns]) * size[columns]
+        )
         B = np.zeros((len(ridge), len(space)))
         if len(space):
             span = _least_penalty_span(space, cheapness[columns])
@@ -82,7 +88,7 @@ def _triangle(rows: Rows, weights: np.ndarray, index: np.ndarray) -> np.ndarray:
     return whole[1:, 1:] if rows.intercept else whole
 
 
-def _row_space(R: np.ndarray, resolution: float) -> np.ndarray:
+def _row_space(R: np.ndarray, resolution: float, cheapness: np.ndarray) -> np.ndarray:
     """[I C] in the columns' order: each dependent column in terms of the independent ones.
 
     Entries of C that are only rounding become 0; beside a costly column they would not be small.
@@ -91,12 +97,30 @@ def _row_space(R: np.ndarray, resolution: float) -> np.ndarray:
         return R[:0]
     T, order = qr(R, mode="r", pivoting=True, check_finite=False)
     rank = int(np.sum(np.abs(np.diag(T)) > resolution))
+    if 0 < rank < len(order) and cheapness.max() > UNEVEN * cheapness.min():
+        # Rounding in C is magnified where a cheap column is written in terms of costly ones, so cheap ones lead.
+        power = min(1, np.log(PREFERENCE) / np.log(cheapness.max() / cheapness.min()))
+        weighted = np.linalg.qr(T[:rank].T)[0].T * (cheapness[order] / cheapness.max()) ** power
+        again = qr(weighted, mode="r", pivoting=True, check_finite=False)[1]
+        reordered = qr(T[:rank, again], mode="r", check_finite=False)[0]
+        if np.abs(np.diag(reordered)).min() > 100 * resolution:
+            T, order = reordered, order[again]
     inverse = solve_triangular(T[:rank, :rank], np.eye(rank), check_finite=False)
     C = inverse @ T[:rank, rank:]
+    basic, dependent = T[:rank, :rank], T[:rank, rank:]
     tidy = np.where(np.abs(C) > resolution * np.linalg.norm(inverse, axis=1)[:, None], C, 0)
-    harmless = np.linalg.norm(T[:rank, :rank] @ (C - tidy), axis=0) <= 10 * resolution
+
+    def fits() -> np.ndarray:
+        return np.linalg.norm(basic @ tidy - dependent, axis=0) <= 10 * resolution
+
+    for j in np.flatnonzero(
+        ~fits() & (tidy != C).any(axis=0)
+    ):  # the entries that stay made up for the others
+        kept = tidy[:, j] != 0
+        Q, U = np.linalg.qr(basic[:, kept])
+        tidy[kept, j] = np.linalg.solve(U, Q.T @ dependent[:, j])
     space = np.empty((rank, R.shape[1]))
-    space[:, order] = np.c_[np.eye(rank), np.where(harmless, tidy, C)]
+    space[:, order] = np.c_[np.eye(rank), np.where(fits(), tidy, C)]
     return space
 
 

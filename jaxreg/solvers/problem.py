@@ -95,7 +95,7 @@ class Piece:
         if self.basis is not None:
             w = self.basis.expand(w)
             b = b - w @ self.basis.centre
-        return Params(w, b if self.rows.intercept else np.zeros_like(b))
+        return Params(w + 0.0, b if self.rows.intercept else np.zeros_like(b))  # + 0.0 turns −0 into 0
 
 
 def stored(theta: np.ndarray) -> Callable[[np.ndarray, Any], np.ndarray]:

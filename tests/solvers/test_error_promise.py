@@ -23,6 +23,10 @@ def test_huber_far_into_its_linear_part():
     assert verdict(draw(436, ratios=(0,)))[0] == "solved"
 
 
+def test_duplicates_beside_nearly_dependent_columns_of_other_sizes():
+    assert verdict(draw(2195))[0] == "solved"
+
+
 def rows(name, m, n, seed=0):
     """Correlated columns, one that is rare, and two that differ only in a few rows."""
     rng = np.random.default_rng(seed)
