@@ -9,6 +9,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 import jaxreg
 from jaxreg.solvers import settling
+from jaxreg.solvers.continuation import WIDTH
 
 pytestmark = pytest.mark.filterwarnings("ignore:the best lam")
 LAMS = np.geomspace(1e2, 1e-2, 20)
@@ -76,7 +77,7 @@ def test_only_small_sums_cross_devices(mesh, sample, monkeypatch):
     crossing = re.findall(r"= (.*?) (all-\w+|collective-\w+|reduce-scatter)[-\w]*\(", programs[0])
     assert {operation for _, operation in crossing} == {"all-reduce"}
     shapes = [shape for types, _ in crossing for shape in re.findall(r"\[([\d,]+)\]", types)]
-    cells, padded_width = 4 * 4, 8
+    cells, padded_width = 4 * WIDTH, 8
     assert max(np.prod([int(size) for size in shape.split(",")]) for shape in shapes) <= cells * padded_width
 
 
