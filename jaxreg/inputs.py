@@ -256,6 +256,8 @@ def _find_classes(kind: str, labels: np.ndarray, weights: np.ndarray) -> np.ndar
             f"y has {len(classes)} classes ({listing(classes)}), but logistic takes two. "
             "Use softmax for more classes, or linear for a numeric target."
         )
+    if labels.dtype.kind == "f" and len(classes) > max(2, len(labels) / 2) and (classes % 1).any():
+        raise InputError(f"y has {len(classes)} different fractions, so it is no class. Use linear or huber.")
     if any(isinstance(label, tuple | list) for label in classes):
         raise InputError("y's labels are sequences. Give each row one number or one text.")
     return np.array(classes.tolist()) if classes.dtype == object else classes

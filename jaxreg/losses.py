@@ -75,7 +75,7 @@ def _softmax_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) ->
 
 
 def _shares(z: Array, y: Array) -> tuple[list[tuple[Array, Array]], Array, Array]:
-    """e^(z − max z) in parts, each with whether it is y's class; their sum without that class; max z − z_y."""
+    """e^(z − max z) in parts, each with whether it is y's class; the others' sum; and max z − z_y."""
     few = len(z) <= FEW_OUTPUTS
     parts = [(z[j], y == j) for j in range(len(z))] if few else [(z, y == jnp.arange(len(z)))]
     top = reduce(jnp.maximum, (jnp.max(part) for part, _ in parts))

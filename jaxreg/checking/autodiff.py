@@ -24,7 +24,7 @@ class Autodiff:
         self._small = problem.work < SMALL
         self._data = jax.device_put(jax.tree.map(_widened, (problem.X, problem.y, problem.weights)))
         self._run: Callable[..., Any]
-        if type(problem.function) is Model:
+        if type(problem.function) is Model and problem.function.name != "custom":
             self._run = partial(_run_model, problem.function, problem.layout)
         else:  # compiled afresh, since a rule that the function calls may have been mended since last time
             self._run = jax.jit(

@@ -80,7 +80,8 @@ def _own_candidates(problem: Problem) -> list[Candidate]:
             Candidate("formulas", partial(getattr(formulas, f"{model.name}_gradient"), **options), problem)
         )
     if problem.dtype != problem.widest:
-        gradient = partial(_model_gradient, model) if type(model) is Model else jax.grad(model)
+        built_in = type(model) is Model and model.name != "custom"
+        gradient = partial(_model_gradient, model) if built_in else jax.grad(model)
         candidates.append(Candidate("autodiff", gradient, problem))
     return candidates
 

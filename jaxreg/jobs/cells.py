@@ -140,7 +140,7 @@ def _batches(task: Task, count: int) -> Iterator[np.ndarray]:
     m, n = task.data.X.shape
     k, linear = task.outputs[0] if task.outputs else 1, task.model.name == "linear"
     d = min(m, n) + 1
-    each = 8 * (3 * d * (d + k) + m + 4 * n if linear else 3 * min(k * d, 2048) ** 2 + 8 * m * k + 4 * n)
+    each = 8 * (3 * d * (d + k) + m + 4 * n if linear else 3 * min(k * d, 2048) ** 2 + 14 * m * k + 4 * n)
     room = min(BATCH_BYTES + task.data.X.size * 4, task.placement.free_bytes / 4)
     most = int(np.clip(room // each, 1, 32 if linear else LOCKSTEP))
     yield from np.array_split(np.arange(count), -(-count // most))

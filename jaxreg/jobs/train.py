@@ -15,6 +15,7 @@ from jaxreg.inputs import Data, read_count, read_data, read_nonnegative, read_nu
 from jaxreg.model import Model
 from jaxreg.results.run import Run
 from jaxreg.rows.placement import placed
+from jaxreg.snapshot import snapshot
 from jaxreg.training import by_hand, rates
 from jaxreg.training.driver import Shuffler, descend
 from jaxreg.training.grid import read_grid, read_rule
@@ -93,6 +94,8 @@ def train(
     with placed(X, device, dtype, mesh) as placement:
         if placement.is_shared:  # each process would cut the loop into stretches by its own clock
             raise InputError("train runs in one process. Give a mesh of this process's devices only.")
+        if built is not None:
+            model = built = snapshot(built, built.output_shape(data.y), data.y.shape[1:], placement.dtype)
         params = read_starts(built, data, init, grid.seeds, placement.dtype)
         runs, records = len(grid.seeds) * len(grid.settings.lam), steps // record_every + 1
         settings = jax.tree.map(placement.put, grid.settings)

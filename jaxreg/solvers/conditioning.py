@@ -98,7 +98,7 @@ def _row_space(R: np.ndarray, resolution: float, cheapness: np.ndarray) -> np.nd
     T, order = qr(R, mode="r", pivoting=True, check_finite=False)
     rank = int(np.sum(np.abs(np.diag(T)) > resolution))
     if 0 < rank < len(order) and cheapness.max() > UNEVEN * cheapness.min():
-        # Rounding in C is magnified where a cheap column is written in terms of costly ones, so cheap ones lead.
+        # Cheap columns lead: writing one in terms of costly ones would magnify the rounding in C.
         power = min(1, np.log(PREFERENCE) / np.log(cheapness.max() / cheapness.min()))
         weighted = np.linalg.qr(T[:rank].T)[0].T * (cheapness[order] / cheapness.max()) ** power
         again = qr(weighted, mode="r", pivoting=True, check_finite=False)[1]
