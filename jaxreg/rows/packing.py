@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.rows import stream
-from jaxreg.rows.blocks import Blocks, aligned_zeros, padded
+from jaxreg.rows.blocks import Blocks, aligned_zeros, padded_width
 from jaxreg.rows.lanes import in_lanes
 from jaxreg.rows.placement import Placement
 from jaxreg.rows.shards import Shard
@@ -35,7 +35,7 @@ def pack(
         local = np.resize(index - shard.start, layout).astype(np.int32)
         X = _gathered(shard.values, local, len(index), *view.transform(shard, place.dtype), view.intercept)
     else:
-        X = aligned_zeros((capacity, padded(d), size), place.dtype)
+        X = aligned_zeros((capacity, padded_width(d), size), place.dtype)
 
         def fill(start: tuple[int, int]) -> None:
             i, row = start
@@ -53,7 +53,7 @@ def pack(
 def _gathered(values: Any, index: Any, count: Any, shift: Any, factor: Any, intercept: Any) -> jax.Array:
     rows = device_block(values, index.ravel(), shift, factor, intercept, shift.dtype)
     rows = jnp.where(jnp.arange(index.size)[:, None] < count, rows, 0)
-    rows = jnp.pad(rows, ((0, 0), (0, padded(rows.shape[1]) - rows.shape[1])))
+    rows = jnp.pad(rows, ((0, 0), (0, padded_width(rows.shape[1]) - rows.shape[1])))
     return rows.reshape(*index.shape, -1).swapaxes(1, 2)
 
 
@@ -67,7 +67,9 @@ def _streamed(view: View, shard: Shard, place: Placement, index: np.ndarray, siz
         _raw, shard.values, index - shard.start, size, view.centre if narrows else None, place.dtype
     )
     key, first = np.array([stream.register(source, place)], np.int32), np.full(1, view.intercept, place.dtype)
-    return stream.Stream(key, shift[None] * (not narrows), factor[None], first, size, padded(len(shift) + 1))
+    return stream.Stream(
+        key, shift[None] * (not narrows), factor[None], first, size, padded_width(len(shift) + 1)
+    )
 
 
 def _raw(values: np.ndarray, index: np.ndarray, size: int, centre: Any, dtype: Any, i: int) -> np.ndarray:

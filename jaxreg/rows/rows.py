@@ -126,7 +126,7 @@ class Rows:
     def blocks(self, index: np.ndarray, columns: Any, cells: int = 2**23) -> Blocks | Unrolled:
         """The rows `index`, and the same rows of the pytree `columns`, for use in a compiled loop.
 
-        X gains zero columns, up to `padded(self.width)`. `cells` is the number of z that a row will have.
+        X gains zero columns, up to `padded_width`. `cells` is the number of z that a row will have.
         """
         m = len(index)
         middling = PART_ROWS < m <= MOST_PARTS * PART_ROWS and m * cells <= PARTS_ENTRIES

@@ -34,6 +34,9 @@ class View(NamedTuple):
         block[:, 0] = self.intercept
         if self.scale is None:
             np.subtract(raw, self.centre, out=block[:, 1:])
+        elif 1e-20 < self.scale.min(initial=1) <= self.scale.max(initial=1) < 1e20:  # in range unscaled
+            np.subtract(raw, self.centre, out=block[:, 1:])
+            block *= np.r_[1, 1 / self.scale].astype(dtype)
         else:
             np.multiply(raw - self.centre, 1 / self.scale, out=block[:, 1:])
         return block

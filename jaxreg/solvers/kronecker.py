@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg.rows.blocks import padded
+from jaxreg.rows.blocks import padded_width
 from jaxreg.rows.lanes import in_lanes
 from jaxreg.rows.pointwise import per_row
 from jaxreg.solvers import hessians, spectrum
@@ -59,7 +59,11 @@ def make(terrain: Terrain, bend: Bend, lams: np.ndarray) -> Guide:
                 break
         assert factors is not None
         r = len(factors.t)
-        B, data, penalty = np.zeros((padded(d),) * 2), np.ones((k, padded(d))), np.zeros((1, padded(d)))
+        B, data, penalty = (
+            np.zeros((padded_width(d),) * 2),
+            np.ones((k, padded_width(d))),
+            np.zeros((1, padded_width(d))),
+        )
         B[:d, :r], penalty[0, :r] = factors.B, factors.t
         data[:, :r] = strength[:, None] * np.maximum(1 - factors.mu * factors.t, place.eps)
         typical = columns.gauge @ factors.B * factors.filter(lams[f : f + 1]) @ factors.B.T

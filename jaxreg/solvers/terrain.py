@@ -5,7 +5,7 @@ from functools import cached_property
 import jax
 import numpy as np
 
-from jaxreg.rows.blocks import padded
+from jaxreg.rows.blocks import padded_width
 from jaxreg.solvers.bends import Bend, bend_at
 from jaxreg.solvers.columns import describe, measure
 from jaxreg.solvers.continuation import WIDTH
@@ -89,6 +89,6 @@ class Terrain:
 def pad(arrays: list[np.ndarray]) -> np.ndarray:
     """Stacked, with zeros for the columns that `Rows.blocks` adds."""
     stack = np.array(arrays, np.float64)
-    out = np.zeros((*stack.shape[:-1], padded(stack.shape[-1])))
+    out = np.zeros((*stack.shape[:-1], padded_width(stack.shape[-1])))
     out[..., : stack.shape[-1]] = stack
     return out
