@@ -36,7 +36,7 @@ def snapshot(model: Model, z: tuple[int, ...], y: tuple[int, ...], dtype: Any) -
     loss = _trace(model.loss, "loss", dtype, z, y)
     if [(value.shape, value.dtype.kind) for value in loss.program.out_avals] != [((), "f")]:
         found = ", ".join(map(str, loss.program.out_avals)) or "nothing"
-        raise InputError(f"the loss returns {found} for one row. It must return one float: sum over outputs.")
+        raise InputError(f"the loss returns {found} for one row. It must be one number: sum over outputs.")
     link = model.inverse_link and _trace(model.inverse_link, "inverse link", dtype, z)
     return replace(model, loss=loss, inverse_link=link)
 

@@ -67,7 +67,7 @@ def test_loss_with_no_minimum_raises():
     ("loss", "message"),
     [
         (lambda z, y: jnp.nan * z, "the loss is nan"),
-        (lambda z, y: jnp.stack([z, y]), "one float"),
+        (lambda z, y: jnp.stack([z, y]), "one number"),
         (lambda z, y: z if z > y else y, "jnp.where"),
     ],
 )
