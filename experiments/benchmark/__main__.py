@@ -66,11 +66,10 @@ def main(argv: list[str] | None = None) -> int:
     heading += f" Not installed, so not run: {', '.join(absent)}." * bool(absent)
     settings = {name: getattr(options, name) for name in ("shrink", "cut", "tight")}
     settings["cap"] = options.cap or CAPS[options.suite]
-    ours = [name for name in tools if not TOOLS[name].peer]
 
     results: list[Result] = []
     for case in (case for case in cases if case.available):
-        for result in run_case(case, ours + [name for name in case.peers if name in tools], **settings):
+        for result in run_case(case, [t for t in (*case.interfaces, *case.peers) if t in tools], **settings):
             results.append(result)
             print(*filter(None, report.measurement(result, results).values()), sep="  ", file=sys.stderr)
             if options.json:
@@ -78,7 +77,7 @@ def main(argv: list[str] | None = None) -> int:
                 options.json.parent.mkdir(parents=True, exist_ok=True)
                 options.json.write_text(json.dumps(record))
     print(heading, report.tables(results, by_ratio=options.suite == "wide"), sep="\n\n")
-    return int(any(result.seconds is None for result in results if result.tool in ours))
+    return int(any(result.seconds is None for result in results if not TOOLS[result.tool].peer))
 
 
 if __name__ == "__main__":

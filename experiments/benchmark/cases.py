@@ -26,6 +26,7 @@ class Case:
     columns: str = "correlated"  # or mixed, one-hot, heavy-tailed, or the name of a real data set
     classes: int = 5
     positives: float = 0.5
+    interfaces: tuple[str, ...] = ("jaxreg",)
     checks: int = 5  # how many of a tool's fits are compared with the oracle
 
     @property
@@ -109,11 +110,11 @@ def _wide(
     raw = columns == "mixed" or not m
     job = Job(model, ratio, kind, standardize=raw and kind == "sweep", targets=int(more.pop("targets", 1)))
     peers: tuple[str, ...]
-    if not job.sweeps:
+    if model == "huber" or (model == "poisson" and ratio and not job.sweeps):
+        peers = ("skglm",)  # scikit-learn has neither objective
+    elif not job.sweeps:
         second_order = kind == "fit" and model != "linear" and not ratio and n < 1_000
         peers = (NEWTON, SKLEARN) if second_order else (SKLEARN,)
-    elif model == "huber":
-        peers = ("skglm",)
     elif ratio:
         peers = {"linear": ("glmnet", "adelie", SKLEARN), "softmax": ("glmnet",)}.get(
             model, ("adelie", "glmnet")
@@ -131,7 +132,9 @@ def _wide(
         f"{job.targets}-targets" * (job.targets > 1),
         *(f"{value:g}-{name}" for name, value in more.items()),
     ]
-    return Case("-".join(filter(None, words)), job, m, n, peers, columns=columns, checks=3, **more)
+    interfaces = ("jaxreg", "estimator", "command", *["config"] * job.sweeps)  # a config has no single fit
+    name = "-".join(filter(None, words))
+    return Case(name, job, m, n, peers, columns=columns, interfaces=interfaces, checks=3, **more)
 
 
 _WIDE = [
@@ -142,6 +145,7 @@ _WIDE = [
     _wide("logistic", 0, 500, 30),
     _wide("softmax", 1, 500, 30),
     _wide("huber", 0, 500, 30),
+    _wide("huber", 0.5, 500, 30),
     _wide("linear", 0, 2_000, 2_000),
     _wide("logistic", 0, 2_000, 2_000),
     _wide("linear", 0.5, 1_000_000, 20),
@@ -171,7 +175,20 @@ _WIDE = [
     _wide("linear", 1, 200, 50_000, kind="fit"),
     _wide("poisson", 0, 5_000, 50, "mixed", kind="fit"),
     _wide("softmax", 0, 3_000, 30, kind="fit", classes=10),
+    _wide("linear", 0.5, 5_000, 50, "heavy-tailed", kind="fit"),
+    _wide("logistic", 1, 5_000, 100, "one-hot", kind="fit"),
+    _wide("logistic", 0.5, 20_000, 50, kind="fit", positives=0.01),
+    _wide("softmax", 1, 500, 30, kind="fit"),
+    _wide("softmax", 0.5, 3_000, 30, kind="fit", classes=10),
+    _wide("poisson", 1, 500, 30, kind="fit"),
+    _wide("poisson", 0.5, 5_000, 100, "one-hot", kind="fit"),
+    _wide("huber", 0, 5_000, 50, "heavy-tailed", kind="fit"),
+    _wide("huber", 1, 500, 30, kind="fit"),
+    _wide("huber", 0.5, 100, 5, kind="fit"),
     _wide("logistic", 0, 500, 30, kind="predict"),
+    _wide("softmax", 0, 3_000, 30, kind="predict", classes=10),
+    _wide("poisson", 0, 5_000, 100, "one-hot", kind="predict"),
+    _wide("huber", 0, 100, 5, kind="predict"),
     _wide("linear", 0, 1_000_000, 20, kind="predict"),
 ]
 

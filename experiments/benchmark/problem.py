@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,3 +66,10 @@ class Answer(NamedTuple):
     w: np.ndarray
     b: np.ndarray
     score: np.ndarray = np.empty(0)
+
+    @classmethod
+    def of(cls, lam: Any, w: np.ndarray, b: Any) -> "Answer":
+        """From one fit, which has one λ, or one for each target."""
+        if np.ndim(lam):
+            return cls(np.asarray(lam), w.T, np.asarray(b))
+        return cls(np.array([lam]), w[None], np.array([b]))

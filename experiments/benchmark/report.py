@@ -29,7 +29,7 @@ class Row(NamedTuple):
     def fastest(self, accurate: bool = False) -> Result | None:
         """The peer with the least time: at its defaults, or among the `accurate`. A cut one gives a bound."""
         if accurate:
-            rivals = [r for r in self.peers if r.accurate or r.cut_at]
+            rivals = [r for r in self.peers if r.accurate] or [r for r in self.peers if r.cut_at]
         else:
             rivals = [r for r in self.peers if r.tol is None and not r.failure]
         if accurate and not any(r.accurate or r.tol for r in rivals):
@@ -64,14 +64,17 @@ def tables(results: list[Result], by_ratio: bool = False) -> str:
         for ours in results
         if not TOOLS[ours.tool].peer
     ]
-    compared = [row for row in rows if CASES[row.ours.case].peers]
+    python = [row for row in rows if row.ours.tool == "jaxreg"]
+    compared = [row for row in python if CASES[row.ours.case].peers]
     if by_ratio:
         compared.sort(key=lambda row: row.ratio or 0)
+    interfaces = {tool: [row for row in rows if row.ours.tool == tool] for tool in TOOLS}
     sections = [
         _table(map(_against_peers, compared)),
-        _geometric_mean(compared),
-        _table(_against_itself(row.ours, results) for row in rows if CASES[row.ours.case].baseline),
-        _table(map(_memory, (row.ours for row in rows))),
+        _table(_other_interfaces(row.ours.case, rows) for row in compared) * (len(python) < len(rows)),
+        "\n".join(filter(None, map(_geometric_mean, interfaces.values()))),
+        _table(_against_itself(row.ours, results) for row in python if CASES[row.ours.case].baseline),
+        _table(map(_memory, (row.ours for row in python))),
         _table(measurement(result, results) for result in results),
     ]
     return "\n\n".join(filter(None, sections))
@@ -96,7 +99,7 @@ def _against_peers(row: Row) -> dict[str, str]:
         (r for r in row.peers if r.tool == case.peers[0] and case.goal and case.job.sweeps), None
     )
     return {
-        "case": _name(ours),
+        "case": ours.case,
         "rows × features": "{:,} × {:,}".format(*ours.shape),
         "warm": _time(ours),
         "first call": _seconds(first) if first else "",
@@ -111,11 +114,19 @@ def _against_peers(row: Row) -> dict[str, str]:
     }
 
 
+def _other_interfaces(case: str, rows: list[Row]) -> dict[str, str]:
+    cells = {"case": case} | {name: "" for name, tool in TOOLS.items() if not tool.peer and name != "jaxreg"}
+    for row in (row for row in rows if row.ours.case == case and row.ours.tool in cells):
+        first = f" (first {_seconds(row.ours.times[0])})" if row.ours.seconds else ""
+        cells[row.ours.tool] = f"{_time(row.ours)}{first} {_ratio(row.rival, row.ours.seconds)}"
+    return cells
+
+
 def _against_itself(ours: Result, results: list[Result]) -> dict[str, str]:
     case = CASES[ours.case]
     base = next((r for r in results if (r.case, r.tool) == (case.baseline, ours.tool)), None)
     return {
-        "case": _name(ours),
+        "case": ours.case,
         "warm": _time(ours),
         "baseline": f"{base.case} {_time(base)}" if base else "not run",
         "ratio": _ratio(ours, base.seconds) if base else "",
@@ -126,7 +137,7 @@ def _against_itself(ours: Result, results: list[Result]) -> dict[str, str]:
 def _memory(ours: Result) -> dict[str, str]:
     size = 8 * math.prod(ours.shape)
     return {
-        "case": _name(ours),
+        "case": ours.case,
         "X, GB": f"{size / GB:.2f}",
         "peak less the result, GB": f"{(ours.peak - ours.result_size) / GB:.2f}",
         "goal: 3 X + 1 GB": f"{3 * size / GB + 1:.2f}",
@@ -134,13 +145,14 @@ def _memory(ours: Result) -> dict[str, str]:
 
 
 def _geometric_mean(rows: list[Row]) -> str:
-    sweeps = [row for row in rows if CASES[row.ours.case].job.sweeps]
+    sweeps = [row for row in rows if CASES[row.ours.case].job.sweeps and CASES[row.ours.case].peers]
     ratios = [row.ratio for row in sweeps if row.ratio]
     if not ratios:
         return ""
     bound = "at least " * any(row.rival.cut_at is not None for row in sweeps if row.ratio and row.rival)
     mean = statistics.geometric_mean(ratios)
-    return f"Geometric mean of the ratio, over {len(ratios)} of {len(sweeps)} sweeps: {bound}{mean:.2f}×."
+    counted = f"{len(ratios)} of {len(sweeps)} sweeps"
+    return f"- Geometric mean of the ratio for {rows[0].ours.tool}, over {counted}: {bound}{mean:.2f}×."
 
 
 def _table(rows: Iterable[dict[str, str]]) -> str:
@@ -153,10 +165,6 @@ def _table(rows: Iterable[dict[str, str]]) -> str:
         *([row[name].replace("|", r"\|") for name in names] for row in rows),
     ]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) if rows else ""
-
-
-def _name(ours: Result) -> str:
-    return ours.case if ours.tool == "jaxreg" else f"{ours.case} ({ours.tool})"
 
 
 def _at_least(result: Result) -> float:

@@ -1,7 +1,4 @@
-"""The tools. Each has a module here, whose `prepare(problem, **settings)` returns the call to time.
-
-Another interface to jaxreg is one more module and one more `Tool`, with `peer=False`.
-"""
+"""The tools. Each has a module here, whose `prepare(problem, **settings)` returns the call to time."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -27,6 +24,9 @@ class Tool:
 
 TOOLS = {
     "jaxreg": Tool("with_jaxreg", "jaxreg", peer=False),
+    "estimator": Tool("with_estimator", "jaxreg", peer=False),
+    "command": Tool("with_files", "jaxreg", settings={"config": False}, peer=False),
+    "config": Tool("with_files", "jaxreg", settings={"config": True}, peer=False),
     "glmnet": Tool("with_glmnet", "glmnet", (1e-12, 1e-16, 1e-20)),
     "scikit-learn": Tool("with_sklearn", "scikit-learn", (1e-7, 1e-9, 1e-12), {"solver": "lbfgs"}),
     "scikit-learn-newton": Tool("with_sklearn", "scikit-learn", (1e-7, 1e-10), {"solver": "newton-cholesky"}),

@@ -5,7 +5,6 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 import jaxreg
 from experiments.benchmark.problem import HUBER_DELTA, Answer, Job, Problem
@@ -33,7 +32,7 @@ def prepare(problem: Problem) -> Callable[[], Answer]:
             lams, cv=cv, standardize=job.standardize, per_target=job.targets > 1, fold_lam=job.fold_lam
         )
         if job.targets > 1:
-            return Answer(result.best_lam, result.best.params.w.T, result.best.params.b)
+            return Answer.of(result.best_lam, *result.best.params)
         return Answer(lams, *result.params, result.mean_score)
 
     if job.sweeps:
@@ -44,6 +43,6 @@ def prepare(problem: Problem) -> Callable[[], Answer]:
     def call() -> Answer:
         if fitted is not None:
             fitted.predict(X)
-        return Answer(lams, *(np.asarray(part)[None] for part in (fitted or fit()).params))
+        return Answer.of(lams[0], *(fitted or fit()).params)
 
     return call

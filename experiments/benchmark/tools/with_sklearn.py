@@ -17,7 +17,7 @@ def prepare(problem: Problem, solver: str, tol: float | None = None) -> Callable
     job, X, y, lams = problem.job, problem.X, problem.y, problem.lams
     settings: dict[str, Any] = {} if tol is None else {"tol": tol, "max_iter": TIGHT_ITERATIONS}
     if job.model != "linear":
-        settings["solver"] = solver
+        settings["solver"] = "saga" if job.ratio else solver  # the one that takes L1 and spares the intercept
     if job.kind == "sweep":
         paths = {"linear": _elastic_net_path if job.ratio else _ridge_path, "poisson": _poisson_path}
         return cross_validation(problem, partial(paths.get(job.model, _logistic_path), job, settings))
@@ -44,7 +44,7 @@ def _estimator(job: Job, lams: np.ndarray, m: int, settings: dict[str, Any]) -> 
     if job.model == "poisson":
         return linear_model.PoissonRegressor(alpha=lams[0] / m, **settings)
     if job.model != "linear":
-        return linear_model.LogisticRegression(C=1 / lams[0], **settings)
+        return linear_model.LogisticRegression(C=1 / lams[0], l1_ratio=job.ratio, **settings)
     if job.ratio:
         return linear_model.ElasticNet(lams[0] / m, l1_ratio=job.ratio, **settings)
     return linear_model.Ridge(lams[0])
