@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-FEW_OUTPUTS = 8  # up to here they are taken one by one, since XLA's sums over a short axis are slow
+FEW_OUTPUTS = 16  # up to here they are taken one by one, since XLA's sums over a short axis are slow
 
 
 def squared(z: Array, y: Array) -> Array:
@@ -59,29 +60,41 @@ def _as_float(tangent: Array, like: Array) -> Array:
     return jnp.zeros_like(like) if tangent.dtype == jax.dtypes.float0 else tangent
 
 
-@jax.custom_jvp
 def softmax(z: Array, y: Array) -> Array:
-    """logsumexp(z) − z_y. It and its slope are written in the other classes' share, which never cancels."""
-    _, rest, gap = _shares(z, y)
-    return gap + jnp.log1p(jnp.expm1(-gap) + rest)
+    """logsumexp(z) − z_y."""
+    return softmax_of_rows(z[:, None], y)[0]
 
 
-@softmax.defjvp
+@jax.custom_jvp
+def softmax_of_rows(z: Array, y: Array) -> Array:
+    """The same for z of shape (..., k, rows), which XLA runs several times faster than `vmap` of one row.
+
+    It and its slope are written in the other classes' share, which never cancels.
+    """
+    true, below, odds = _shares(z, y)
+    gap = -_over_classes(jnp.add, jnp.where(true, below, 0))
+    return (gap + jnp.log1p(_over_classes(jnp.add, jnp.where(true, odds - 1, odds))))[..., 0, :]
+
+
+@softmax_of_rows.defjvp
 def _softmax_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    odds, rest, _ = _shares(*primals)
-    scale = 1 / sum(jnp.sum(part) for part, _ in odds)
-    slope = jnp.hstack([jnp.where(true, -rest, part) * scale for part, true in odds])
-    return softmax(*primals), jnp.sum(slope * tangents[0])
+    true, _, odds = _shares(*primals)
+    rest = _over_classes(jnp.add, jnp.where(true, 0, odds))
+    slope = jnp.where(true, -rest, odds) * (1 / _over_classes(jnp.add, odds))
+    return softmax_of_rows(*primals), jnp.sum(slope * tangents[0], axis=-2)
 
 
-def _shares(z: Array, y: Array) -> tuple[list[tuple[Array, Array]], Array, Array]:
-    """e^(z − max z) in parts, each with whether it is y's class; the others' sum; and max z − z_y."""
-    few = len(z) <= FEW_OUTPUTS
-    parts = [(z[j], y == j) for j in range(len(z))] if few else [(z, y == jnp.arange(len(z)))]
-    top = reduce(jnp.maximum, (jnp.max(part) for part, _ in parts))
-    odds = [(jnp.exp(part - jax.lax.stop_gradient(top)), true) for part, true in parts]
-    rest = reduce(jnp.add, (jnp.sum(jnp.where(true, 0, part)) for part, true in odds))
-    return odds, rest, top - reduce(jnp.add, (jnp.sum(jnp.where(true, part, 0)) for part, true in parts))
+def _shares(z: Array, y: Array) -> tuple[Array, Array, Array]:
+    """For each class: whether it is y, z − max z, and the exponential of that."""
+    below = z - jax.lax.stop_gradient(_over_classes(jnp.maximum, z))
+    return y == jnp.arange(z.shape[-2])[:, None], below, jnp.exp(below)
+
+
+def _over_classes(combine: Any, values: Array) -> Array:
+    k = values.shape[-2]
+    if k > FEW_OUTPUTS:
+        return combine.reduce(values, axis=-2, keepdims=True)
+    return reduce(combine, (values[..., j : j + 1, :] for j in range(k)))
 
 
 def poisson(z: Array, y: Array) -> Array:

@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from jaxreg.rows.grouping import total
+from jaxreg.rows.pointwise import LARGE
 from jaxreg.rows.rows import Rows
 from jaxreg.scores import Score
 
 CELLS = 128  # columns of z in one block
+LEAST_ROWS = 256  # in one product
 WHOLE_ENTRIES = 2**24  # of z, for a score that needs all rows at once
 
 
@@ -40,8 +43,14 @@ class Predictor:
 def mean_terms(score: Score, predictor: Predictor, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """(cells, targets): the weighted mean of an additive score's terms."""
     rows, shift = predictor.rows, predictor.shift
+    width = min(predictor.count, max(1, CELLS // len(shift))) * len(shift)
 
     def one_block(predict: Callable, X: Any, index: np.ndarray) -> tuple:
+        """On the host it is taken in parts whose z stays in the cache."""
+        size = max(LEAST_ROWS, LARGE // width) if rows.placement.on_host else len(X)
+        return total(some_rows(predict, X[i : i + size], index[i : i + size]) for i in range(0, len(X), size))
+
+    def some_rows(predict: Callable, X: Any, index: np.ndarray) -> tuple:
         targets = y[index] - shift.reshape(y.shape[1:]) if shift.any() else y[index]
         terms = score.terms(predict(X, index), targets)
         return ((rows.lift(weights[index]) @ terms.reshape(len(X), -1)).reshape(terms.shape[1:]),)

@@ -84,6 +84,7 @@ def run(task: Task, lams: np.ndarray, plan: Plan) -> Survey:
         )
     factors = trained / data.weights.sum() if plan.per_row else np.ones(len(trained))
     closed = one_row and single_rows.has_closed_form(task, factors, exact=plan.kind == "loo")
+    task.leverages = closed
     stepped = plan.kind == "alo" and not closed
     if plan.kind == "loo" and not closed:
         single_rows.check_refits(len(folds))

@@ -36,6 +36,7 @@ class Task:
     outputs: tuple[int, ...]
     standardize: bool
     tol: float
+    leverages: bool = False  # see `Problem`
 
     @cached_property
     def used(self) -> np.ndarray:
@@ -63,7 +64,7 @@ class Task:
 
     def problem(self, train: np.ndarray, test: np.ndarray, lams: np.ndarray, advance: Callable) -> Problem:
         y, weights = self._shifted, self.data.weights
-        settings = self.outputs, self.standardize, self.tol, advance
+        settings = self.outputs, self.standardize, self.tol, advance, self.leverages
         return Problem(self.model, self.rows, y, self.shift, weights, train, test, lams, *settings)
 
 

@@ -1,5 +1,6 @@
 """The pass over the rows inside a compiled loop."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -13,6 +14,8 @@ from jax.sharding import Mesh, PartitionSpec
 
 from jaxreg.rows.stream import Stream
 
+NARROW = 64  # columns
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Blocks:
     """
 
     X: Array | Stream  # (blocks, width, size): a block is stored transposed, which XLA multiplies faster
-    columns: Any  # a pytree of per-row arrays, each (blocks, size, ...)
+    columns: Any  # a pytree of per-row arrays, each (blocks, ..., size)
     count: Any
     mesh: Mesh | None = field(default=None, metadata={"static": True})
 
@@ -61,7 +64,7 @@ class Blocks:
             return lax.dynamic_index_in_dim(array, i, keepdims=False)
 
         X = self.X.block(i) if isinstance(self.X, Stream) else pick(self.X).T
-        return X, jax.tree.map(pick, self.columns)
+        return X, jax.tree.map(lambda column: jnp.moveaxis(pick(column), -1, 0), self.columns)
 
 
 @jax.tree_util.register_dataclass
@@ -102,14 +105,16 @@ def block_layout(m: int, width: int, on_host: bool, entries: int) -> tuple[int, 
     """
     if m <= 2048:
         return (16, 128 + 8) if m * width < 2**17 else (1, padded(m) + 8)
-    most = 2048 if on_host else 2 ** max(1, entries // width).bit_length() // 2
+    most = 2 ** max(1, entries // width).bit_length() // 2
+    if on_host:  # XLA shares out a larger block among the cores, which pays only for a wide one
+        most = 512 if width < NARROW else 2048
     size = min(2 ** (m.bit_length() - 4), most) + 8
     return max(16, padded(-(-m // size))), size
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """JAX uses host memory in place only when it starts on a multiple of 64 bytes."""
-    size = int(np.prod(shape)) * dtype.itemsize
-    raw = np.zeros(size + 64, np.uint8)
+def aligned(shape: tuple[int, ...], dtype: np.dtype, make: Callable = np.zeros) -> np.ndarray:
+    """A new array. JAX uses host memory in place only when it starts on a multiple of 64 bytes."""
+    size = math.prod(shape) * dtype.itemsize
+    raw = make(size + 64, np.uint8)
     start = -raw.ctypes.data % 64
     return raw[start : start + size].view(dtype).reshape(shape)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.rows import stream
-from jaxreg.rows.blocks import Blocks, aligned_zeros, padded_width
+from jaxreg.rows.blocks import Blocks, aligned, padded_width
 from jaxreg.rows.lanes import in_lanes
 from jaxreg.rows.placement import Placement
 from jaxreg.rows.shards import Shard
@@ -25,9 +25,11 @@ def pack(
     count = -(-len(index) // size)
 
     def in_blocks(column: np.ndarray) -> np.ndarray:
-        out = aligned_zeros((capacity * size, *column.shape[1:]), place.cast(column[:0]).dtype)
-        out[: len(index)] = rows_of(column, index)
-        return out.reshape(capacity, size, *column.shape[1:])
+        out = aligned((capacity, *column.shape[1:], size), place.cast(column[:0]).dtype)
+        by_row, mine, full = np.moveaxis(out, -1, 1), rows_of(column, index), len(index) // size
+        by_row[:full] = mine[: full * size].reshape(full, *by_row.shape[1:])
+        by_row[full:count, : len(index) % size] = mine[full * size :]
+        return out
 
     if place.streams:
         X: Any = _streamed(view, shard, place, index, size)
@@ -35,7 +37,7 @@ def pack(
         local = np.resize(index - shard.start, layout).astype(np.int32)
         X = _gathered(shard.values, local, len(index), *view.transform(shard, place.dtype), view.intercept)
     else:
-        X = aligned_zeros((capacity, padded_width(d), size), place.dtype)
+        X = aligned((capacity, padded_width(d), size), place.dtype)
 
         def fill(start: tuple[int, int]) -> None:
             i, row = start

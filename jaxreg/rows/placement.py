@@ -71,6 +71,10 @@ class Placement:
         everywhere = NamedSharding(self.mesh, PartitionSpec())
         return jax.make_array_from_callback(array.shape, everywhere, lambda index: array[index])
 
+    def operand(self, array: Any, dtype: Any = None) -> Any:
+        """`put`, for an argument of a compiled function. On a CPU that takes NumPy far more quickly."""
+        return self.cast(array, dtype) if self.is_plain else self.put(array, dtype)
+
     def cast(self, array: Any, dtype: Any = None) -> Any:
         array = array if is_on_accelerator(array) else np.asarray(array)
         return array.astype(dtype or self.dtype, copy=False) if array.dtype.kind == "f" else array

@@ -7,31 +7,32 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxreg.rows.blocks import aligned
+from jaxreg.rows.compiling import ONE_CORE
 from jaxreg.rows.placement import Placement
 
 SMALL, LARGE = 2**13, 2**16  # entries of z in one call
 
 
 def per_row(f: Callable, placement: Placement, z: Any, *others: Any) -> Any:
-    """f(z[i], *others[i]) for each i, in float64. `f` must compare equal from call to call.
+    """f(z[i], *others[i]) for each i, in float64 and read-only. `f` must compare equal from call to call.
 
     A z that is on an accelerator stays there, in the working precision.
     """
     if isinstance(z, jax.Array):
         return _mapped(f, z, *map(placement.cast, others))
-    size = max(1, (LARGE if z.size > 8 * SMALL else SMALL) // z[0].size)
+    size = max(1, (LARGE if z.size > 4 * SMALL else SMALL) // z[0].size)
 
     def padded(array: np.ndarray) -> np.ndarray:
-        if len(array) == size:
-            return array.astype(placement.dtype, copy=False)
-        out = np.empty((size, *array.shape[1:]), placement.dtype)
+        out = aligned((size, *array.shape[1:]), placement.dtype, np.empty)
         out[: len(array)], out[len(array) :] = array, array[0]
         return out
 
     parts = [_mapped(f, *(padded(a[i : i + size]) for a in (z, *others))) for i in range(0, len(z), size)]
-    return np.concatenate([np.asarray(part) for part in parts], dtype=np.float64)[: len(z)]
+    found = parts[0] if len(parts) == 1 else np.concatenate([np.asarray(part) for part in parts])
+    return np.asarray(found, np.float64)[: len(z)]
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=0, compiler_options=ONE_CORE)
 def _mapped(f: Callable, *arrays: Any) -> jax.Array:
     return jax.vmap(f)(*arrays)

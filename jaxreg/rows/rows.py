@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -181,18 +184,22 @@ class Rows:
         return np.dtype(np.float32) if dtype == np.float32 else self.placement.dtype
 
     def _each_here(self, f: Callable, index: np.ndarray, dtype: Any) -> Iterator[Any]:
+        return self._each_of([(f, index)], dtype)
+
+    def _each_of(self, tasks: list[tuple[Callable, np.ndarray]], dtype: Any) -> Iterator[Any]:
+        """For each function in turn, its result on each block of its rows. All of them share the lanes."""
         place, dtype = self.placement, self._narrowest(dtype)
 
-        def one(job: tuple[Shard, np.ndarray]) -> Any:
-            shard, part = job
+        def one(job: tuple[Callable, Shard, np.ndarray]) -> Any:
+            f, shard, part = job
             if self.single is not None and dtype == np.float32:
                 return f(self.single.take(part, axis=0), part)
             block = self._view.block(shard, part, dtype)
             return f(block if place.on_host else jax.device_put(block, shard.device), part)
 
         shards = sorted(self._shards, key=lambda shard: shard.start)
-        jobs = [(shard, part) for shard in shards for part in self._split(shard.own(index))]
-        return in_lanes(one, jobs, place, len(jobs[0][1]) * self.width * 50 if jobs else 0, local=True)
+        jobs = [(f, s, part) for f, index in tasks for s in shards for part in self._split(s.own(index))]
+        return in_lanes(one, jobs, place, len(jobs[0][2]) * self.width * 50 if jobs else 0, local=True)
 
     def _split(self, index: np.ndarray) -> Iterable[np.ndarray]:
         if self.placement.on_host:
@@ -211,18 +218,13 @@ class Rows:
         """`counts` begin at row `start`."""
         groups = alike(counts)
 
-        def one(job: tuple[np.ndarray, np.ndarray | None]) -> tuple:
-            index, count = job
+        def counted(number: int, X: Any, index: np.ndarray) -> tuple[int, tuple]:
+            return number, f(X, index, counts[number, index - start].astype(float) if groups is None else 1.0)
 
-            def counted(X: Any, i: np.ndarray) -> tuple:
-                return f(X, i, 1.0 if count is None else count[i - start].astype(float))
-
-            return total(self._each_here(counted, index + start, dtype))
-
-        jobs = [(np.flatnonzero(c), c) for c in counts] if groups is None else [(g, None) for g in groups]
-        few_blocks = counts.shape[1] * self.width < 4 * len(jobs) * BLOCK_ENTRIES or self.width > 256
-        work = counts.shape[1] * self.width * 50 / len(counts) * (few_blocks and len(jobs) > 5)
-        parts = list(in_lanes(one, jobs, self.placement, work, local=True))
+        sets = list(map(np.flatnonzero, counts)) if groups is None else groups
+        found = self._each_of([(partial(counted, i), index + start) for i, index in enumerate(sets)], dtype)
+        sums = {i: total(part for _, part in blocks) for i, blocks in groupby(found, itemgetter(0))}
+        parts = [sums.get(i, ()) for i in range(len(sets))]
         if groups is None:
             return parts
         return [total(part for part, g in zip(parts, groups, strict=True) if c[g[0]]) for c in counts]

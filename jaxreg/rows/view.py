@@ -50,5 +50,10 @@ def device_block(values: Any, index: Any, shift: Any, factor: Any, intercept: An
 
 def rows_of(values: np.ndarray, index: np.ndarray) -> np.ndarray:
     """values[index], without a copy where the rows are consecutive."""
+    return values[as_slice(index)]
+
+
+def as_slice(index: np.ndarray) -> np.ndarray | slice:
+    """A slice if the rows are consecutive, since it is far quicker to index with."""
     consecutive = len(index) > 0 and index[-1] - index[0] == len(index) - 1 and (np.diff(index) == 1).all()
-    return values[index[0] : index[-1] + 1] if consecutive else values[index]
+    return slice(index[0], index[-1] + 1) if consecutive else index

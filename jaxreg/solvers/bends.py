@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxreg.rows.pointwise import per_row
 from jaxreg.rows.rows import Rows
+from jaxreg.rows.view import as_slice
 from jaxreg.solvers.row_loss import RowLoss
 
 
@@ -23,18 +24,17 @@ def bend_at(
 ) -> Bend:
     """For `weights` (F, m), with z summed in `dtype`."""
     folds, k, _ = theta.shape
-    lifted = rows.lift(theta[..., : rows.width].reshape(folds * k, -1).T, dtype)
+    lifted = rows.lift(theta[..., : rows.width].reshape(folds * k, -1), dtype)
     curvature, z = np.zeros((2, folds, len(y), k))
 
     def one_block(X: Any, index: np.ndarray) -> tuple:
-        s = weights[:, index, None]
-        here = np.where(s > 0, np.asarray(X @ lifted).reshape(-1, folds, k).swapaxes(0, 1), 0)
-        both = per_row(
-            loss.derivatives, rows.placement, here.reshape(-1, k), np.concatenate([y[index]] * folds)
-        )
-        slope, bent = both[:, 0].reshape(here.shape), both[:, 1].reshape(here.shape)
-        curvature[:, index], z[:, index] = bent * (s > 0), here
-        return (((s * slope) ** 2).sum(axis=(1, 2)),)
+        at = as_slice(index)
+        s, here = weights[:, at, None], z[:, at]
+        np.copyto(here, np.asarray(lifted @ X.T).reshape(folds, k, -1).mT, where=s > 0)
+        both = per_row(loss.derivatives, rows.placement, here.reshape(-1, k), np.concatenate([y[at]] * folds))
+        pull, bent = (both[:, 0].reshape(here.shape) * s).reshape(folds, -1), both[:, 1].reshape(here.shape)
+        curvature[:, at], z[:, at] = bent * (s > 0), here
+        return (np.vecdot(pull, pull),)
 
     (residual,) = rows.sum(one_block, np.flatnonzero(weights.any(axis=0)), dtype)
     return Bend(theta.copy(), curvature, z, np.sqrt(residual))

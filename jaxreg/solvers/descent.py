@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg.rows.blocks import Blocks
+from jaxreg.rows.compiling import WIDE_VECTORS
 from jaxreg.solvers.accuracy import relative_error, sizes
 from jaxreg.solvers.row_loss import RowLoss, predictors
 
@@ -55,7 +56,7 @@ class _State(NamedTuple):
     error: Array
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+@partial(jax.jit, static_argnums=(0, 1, 2), compiler_options=WIDE_VECTORS)
 def descend(
     loss: RowLoss,
     shift_free: bool,
@@ -173,7 +174,8 @@ def _sum_over_rows(loss: RowLoss, blocks: Blocks, theta: Array, with_value: bool
 
     def one_block(X: Array, columns: tuple[Array, Array]) -> tuple[Array, Array]:
         y, weights = columns[0], columns[1].T[:, None]
-        value, slope = loss.over_rows(jax.value_and_grad(loss), predictors(theta, X), y)
+        z = predictors(theta, X)
+        value, slope = loss.values(z, y), loss.slopes(z, y)
         slope = jnp.where(weights[:, :, None] > 0, weights[:, :, None] * slope, 0)
         total = jnp.where(with_value & (weights > 0), weights * value, 0).sum(axis=-1)
         total = total if with_value else jnp.zeros_like(total)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg.rows.blocks import aligned_zeros, padded_width
+from jaxreg.rows.blocks import aligned, padded_width
 from jaxreg.rows.lanes import in_lanes
 from jaxreg.solvers import hessians, lapack
 from jaxreg.solvers.accuracy import sizes
@@ -222,12 +222,12 @@ def _on_device(terrain: Terrain, guides: list[FoldGuide]) -> Inverses:
     place, k, d = terrain.place, terrain.problem.k, terrain.rows.width
     # Applying a large inverse is bound by memory traffic; a small one is not worth a second compiled loop.
     dtype = np.result_type(*(g.inverse.matrix for g in guides)) if terrain.size > 256 else place.dtype
-    matrices = aligned_zeros((len(guides), k, padded_width(d), k, padded_width(d)), dtype)
+    matrices = aligned((len(guides), k, padded_width(d), k, padded_width(d)), dtype)
     for matrix, guide in zip(matrices, guides, strict=True):
         matrix[:, :d, :, :d] = guide.inverse.matrix.reshape(k, d, k, d)
     terms = 3 if terrain.weights.shape[1] > 3 * terrain.size else 2  # while they cost less than a pass
     return Inverses(
-        place.put(matrices.reshape(len(guides), k * padded_width(d), -1), dtype),
-        place.put([guide.lam for guide in guides]),
-        place.put(np.int32(1 if terrain.problem.lams.shape[1] == 1 else terms)),
+        place.operand(matrices.reshape(len(guides), k * padded_width(d), -1), dtype),
+        place.operand([guide.lam for guide in guides]),
+        place.operand(np.int32(1 if terrain.problem.lams.shape[1] == 1 else terms)),
     )

@@ -26,31 +26,55 @@ def data_hessians(
     dtype: Any,
 ) -> list[np.ndarray]:
     """Σ s L″ ⊗ x xᵀ for each vector of `counts`, as (k d, k d). For one output, `weights` is already s L″."""
-    k, d = z.shape[1], rows.width
-    first, second = np.triu_indices(k)
-
-    def gram(X: Any, c: np.ndarray) -> Any:
-        """Weights of one sign allow the symmetric product, at half the cost."""
-        if c.min() < 0 < c.max():
-            return (X * rows.lift(c, dtype)[:, None]).T @ X
-        rooted = X * rows.lift(np.sqrt(np.abs(c)), dtype)[:, None]
-        return -(rooted.T @ rooted) if c.min() < 0 else rooted.T @ rooted
+    k = z.shape[1]
 
     def one_block(X: Any, index: np.ndarray, count: Any) -> tuple:
-        c = weights[index] * count
-        if k == 1:
-            return (gram(X, c),)
-        C = per_row(loss.hessian, rows.placement, z[index], y[index])
-        return tuple(gram(X, C[:, a, b] * c) for a, b in zip(first, second, strict=True))
+        c = (weights[index] * count)[None]
+        if k > 1:
+            c = c * per_row(loss.hessian, rows.placement, z[index], y[index]).T[np.triu_indices(k)]
+        return (weighted_grams(X.T, c),)
 
-    def assemble(pairs: tuple) -> np.ndarray:
-        if k == 1 and pairs:
-            return pairs[0]
-        H = np.zeros((k, d, k, d))
-        H[first, :, second] = H[second, :, first] = pairs or 0
-        return H.reshape(k * d, k * d)
+    nothing = np.zeros((k * (k + 1) // 2, rows.width, rows.width))
+    return [assembled(sums[0] if sums else nothing, k) for sums in rows.sums(one_block, counts, dtype)]
 
-    return [assemble(pairs) for pairs in rows.sums(one_block, counts, dtype)]
+
+def weighted_grams(X: Any, weights: np.ndarray) -> Any:
+    """(sets, d, d): X diag(c) Xᵀ for each c of `weights` (sets, rows). X is (d, rows)."""
+    d, xp = len(X), X.__array_namespace__()
+    if xp is np and d < 2 * len(weights) - 4:
+        return _by_pairs_of_columns(np.ascontiguousarray(X), weights.astype(X.dtype))
+
+    def gram(c: np.ndarray) -> Any:
+        """Weights of one sign allow the symmetric product, at half the cost."""
+        if c.min() < 0 < c.max():
+            return (X * c.astype(X.dtype)) @ X.T
+        rooted = X * np.sqrt(np.abs(c)).astype(X.dtype)
+        return -(rooted @ rooted.T) if c.min() < 0 else rooted @ rooted.T
+
+    return gram(weights[0])[None] if len(weights) == 1 else xp.stack([gram(c) for c in weights])
+
+
+def _by_pairs_of_columns(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """With many sets, it is cheaper to multiply the columns by each other than by each set's weights."""
+    grams = np.empty((len(weights), len(X), len(X)), X.dtype)
+    for j, column in enumerate(X):
+        grams[:, j, j:] = grams[:, j:, j] = weights @ (X[j:] * column).T
+    return grams
+
+
+def assembled(pairs: np.ndarray, k: int) -> np.ndarray:
+    """(..., k d, k d), from the (..., pairs, d, d) blocks on and above the diagonal."""
+    if k == 1:
+        return pairs[..., 0, :, :]
+    size = k * pairs.shape[-1]
+    return pairs.take(pair_numbers(k), axis=-3).swapaxes(-3, -2).reshape(*pairs.shape[:-3], size, size)
+
+
+def pair_numbers(k: int) -> np.ndarray:
+    """(k, k): the place of each pair of outputs among those on and above the diagonal."""
+    (first, second), numbers = np.triu_indices(k), np.empty((k, k), int)
+    numbers[first, second] = numbers[second, first] = np.arange(len(first))
+    return numbers
 
 
 def invert(H: np.ndarray, live: np.ndarray, summed_in: Any, repair: bool) -> Inverse | None:

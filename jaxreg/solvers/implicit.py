@@ -139,7 +139,7 @@ def _minimizer(
 
     def cost(theta: Array) -> Array:
         w, z = theta[:, first:], jnp.where(counts, predictors(theta, X), 0)
-        data = weights @ loss.over_rows(loss, z, y)
+        data = weights @ loss.values(z, y)
         penalty = replace(model.penalty, weights=p)(w.T)
         return data + lam * penalty + start.curvature * basis.pin(w, p)
 

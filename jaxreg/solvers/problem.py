@@ -49,6 +49,7 @@ class Problem:
     standardize: bool
     tol: float
     advance: Callable[[float], None]  # reports a number of cells done
+    leverages: bool = False  # the pieces' `leave_one_out` will be used
     basis: Basis | None = None
 
     @property

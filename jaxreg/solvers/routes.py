@@ -14,6 +14,7 @@ from jaxreg.solvers.problem import Piece, Problem
 
 CHEAP_QR = 2e7  # m d²; up to here, least squares is taken to all the digits that it can have
 ALL_DIGITS = 1e-11
+NEARLY_SQUARE = 1.3  # columns for each row, up to which a single solve gains nothing from the kernel
 
 
 def solve(problem: Problem) -> Iterator[Piece]:
@@ -32,7 +33,7 @@ def solve(problem: Problem) -> Iterator[Piece]:
 
 def _ridge(problem: Problem) -> Iterator[Piece]:
     error = np.full(problem.lams.shape, np.inf)
-    for piece in _wide(problem) if is_wide(problem) else _direct(problem, last_resort=False):
+    for piece in _first_attempt(problem):
         error[piece.fold, piece.at] = piece.error
         yield piece
 
@@ -56,6 +57,22 @@ def is_wide(problem: Problem) -> bool:
     return problem.rows.width >= int(np.count_nonzero(problem.weights)) > 1
 
 
+def _first_attempt(problem: Problem) -> Iterable[Piece]:
+    if not is_wide(problem):
+        return _direct(problem, last_resort=False)
+    if _one_factor(problem) and problem.rows.width < NEARLY_SQUARE * np.count_nonzero(problem.weights):
+        pieces = list(_direct(problem, last_resort=False))
+        if sum(piece.error[0] <= problem.tol for piece in pieces) == len(problem.lams):
+            return pieces
+    return _wide(problem)
+
+
+def _one_factor(problem: Problem) -> bool:
+    """Whether this is least squares that one Cholesky factor serves, at a tenth of the cost of a spectrum."""
+    lone = problem.lams.shape[1] == 1 and problem.lams.all()
+    return bool(lone) and problem.model.name == "linear" and not problem.leverages
+
+
 def _direct(problem: Problem, last_resort: bool, orthogonal: bool = False) -> Iterable[Piece]:
     if problem.model.name == "linear":
         return squares.solve(problem, orthogonal)
@@ -64,11 +81,11 @@ def _direct(problem: Problem, last_resort: bool, orthogonal: bool = False) -> It
 
 def _wide(problem: Problem) -> Iterator[Piece]:
     spreads = measure(problem.rows, problem.weights, problem.train)
-    linear = problem.model.name == "linear"
+    spectral = problem.model.name == "linear" and not _one_factor(problem)
 
     def one(job: tuple[int, kernel.Kernel]) -> list[Piece]:
         fold, shared = job
-        reduced = kernel.reduce(problem.part(fold), shared, orthogonal=linear)
+        reduced = kernel.reduce(problem.part(fold), shared, orthogonal=spectral)
         extra = reduced.rounding(problem.lams[fold])
         pieces = _direct(reduced.problem, False, reduced.orthogonal)
         return [

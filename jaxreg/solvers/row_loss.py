@@ -1,8 +1,7 @@
 """A model's loss as the iterative solvers use it, and what they can learn by probing it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg.errors import InputError
-from jaxreg.losses import FEW_OUTPUTS
+from jaxreg.losses import softmax, softmax_of_rows
 from jaxreg.model import Loss
 from jaxreg.rows.pointwise import per_row
 from jaxreg.solvers.problem import Problem
@@ -30,20 +29,41 @@ class RowLoss:
     def __call__(self, z: Array, y: Array) -> Array:
         return self.loss(z.reshape(self.outputs), y)
 
-    @staticmethod
-    def over_rows(f: Callable, z: Array, y: Array) -> Any:
-        """f(z, y) for z of shape (..., k, rows). Rows stay last in the results, where they vectorize."""
-        apart = 1 < z.shape[-2] <= FEW_OUTPUTS
-
-        def row(z: Any, y: Array) -> Any:
-            found = f(jnp.stack(z) if apart else z, y)
-            return jax.tree.map(lambda a: list(a) if apart and a.ndim else a, found)
-
-        mapped = jax.vmap(row, (-1, 0), -1)
+    def values(self, z: Array, y: Array) -> Array:
+        """For z of shape (..., k, rows). Here and below rows stay last, where they vectorize."""
+        if self.loss is softmax:
+            return softmax_of_rows(z, y)
+        mapped = jax.vmap(self, (-1, 0))
         for _ in range(z.ndim - 2):
             mapped = jax.vmap(mapped, (0, None))
-        found = mapped(list(jnp.moveaxis(z, -2, 0)) if apart else z, y)
-        return jax.tree.map(_stacked, found, is_leaf=lambda part: isinstance(part, list))
+        return mapped(z, y)
+
+    def slopes(self, z: Array, y: Array) -> Array:
+        return jax.grad(lambda z: self.values(z, y).sum())(z)
+
+    def hessians(self, z: Array, y: Array) -> Array:
+        """(k, ..., k, rows)."""
+        return self._times(z, y, np.eye(z.shape[-2]))
+
+    def curvatures(self, z: Array, y: Array) -> Array:
+        """The diagonal of L″."""
+        if self.loss is softmax:  # p (1 − p), where the slope is p or p − 1: that spares k derivatives
+            size = jnp.abs(self.slopes(z, y))
+            return size * (1 - size)
+        return jnp.stack([column[..., j, :] for j, column in enumerate(self.hessians(z, y))], axis=-2)
+
+    def rough_curvatures(self, z: Array, y: Array) -> Array:
+        """The same, but for very many outputs each entry is an estimate of the diagonal's mean."""
+        k = z.shape[-2]
+        if k <= MANY_OUTPUTS or self.loss is softmax:
+            return self.curvatures(z, y)
+        probes = np.random.default_rng(0).choice([-0.5, 0.5], (4, k)).astype(z.dtype)
+        mean = jnp.einsum("p...kr,pk->...r", self._times(z, y, probes), probes) / k
+        return jnp.broadcast_to(mean[..., None, :], z.shape)
+
+    def _times(self, z: Array, y: Array, directions: np.ndarray) -> Array:
+        times = jax.linearize(lambda z: self.slopes(z, y), z)[1]
+        return jax.vmap(lambda v: times(jnp.broadcast_to(v[:, None], z.shape)))(directions.astype(z.dtype))
 
     @property
     def hessian(self) -> "Hessian":
@@ -66,21 +86,13 @@ class Hessian:
 
 @dataclass(frozen=True)
 class Derivatives:
-    """L′ and the diagonal of L″, (2, k). For very many outputs, each entry is the diagonal's mean."""
+    """L′ and the rough diagonal of L″ of one row, (2, k)."""
 
     loss: RowLoss
 
     def __call__(self, z: Array, y: Array) -> Array:
-        k = len(z)
-        probes = np.eye(k) if k <= MANY_OUTPUTS else np.random.default_rng(0).choice([-0.5, 0.5], (4, k))
-        probes = probes.astype(z.dtype)
-        slope, times = jax.linearize(lambda z: jax.grad(self.loss)(z, y), z)
-        diagonal = jnp.sum(jax.vmap(times)(probes) * probes, axis=0)
-        return jnp.stack([slope, diagonal if k <= MANY_OUTPUTS else jnp.full_like(z, diagonal.mean())])
-
-
-def _stacked(part: Any) -> Array:
-    return jnp.stack(part, axis=-2) if isinstance(part, list) else part
+        row = z[:, None], y[None]
+        return jnp.stack([self.loss.slopes(*row), self.loss.rough_curvatures(*row)])[..., 0]
 
 
 def predictors(theta: Array, X: Array) -> Array:
@@ -93,6 +105,11 @@ class Shape(NamedTuple):
     shift_free: bool  # adding a constant to every output changes nothing, as in softmax
     start: np.ndarray  # (k,): an intercept to start from
     roughness: float  # the most that log L″ changes for a unit of z; infinite where L″ jumps
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether L″ jumps, so that the Hessian at one λ says nothing sure about its neighbour's."""
+        return self.roughness == np.inf
 
 
 def probe(problem: Problem) -> Shape:

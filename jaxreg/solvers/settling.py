@@ -56,14 +56,16 @@ def settle(
         rounding = _rounding(terrain, theta, guide)
         near = outcome.error <= np.maximum(terrain.problem.tol / MARGIN, 10 * rounding)
         holds, bend = guide.sound, None
-        between = trusted and round_ == 0 and not terrain.is_rough
+        between = trusted and round_ == 0 and not terrain.shape.is_rough
         sure = between | (guide.reach(terrain, theta[:, middle]) < np.log(guides.DRIFT))
         if not (sure & holds & near.all(axis=1))[folds].all():
             # Where L″ jumps, a step is short only if the curvature lasts beyond it, and at every λ.
             beyond = (
-                theta - 2 * outcome.step * near[..., None, None] if terrain.is_rough else theta[:, [middle]]
+                theta - 2 * outcome.step * near[..., None, None]
+                if terrain.shape.is_rough
+                else theta[:, [middle]]
             )
-            bend = terrain.least_bend(beyond, guide.single and not terrain.is_rough)
+            bend = terrain.least_bend(beyond, guide.single and not terrain.shape.is_rough)
             # A saddle shows only in the Hessian at the answer itself.
             holds = guide.holds_at(terrain, bend, lams[:, -1], folds & near.any(axis=1) & (convex | ~moved))
         error = np.where(holds[:, None], outcome.error + rounding, np.inf)
@@ -108,7 +110,7 @@ def _descend(
     alone: bool,
     patience: int,
 ) -> Outcome:
-    count, put, problem = lams.shape[1], terrain.place.put, terrain.problem
+    count, put, problem = lams.shape[1], terrain.place.operand, terrain.problem
     repeat = np.minimum(np.arange(1 if alone else WIDTH), count - 1)  # idle copies reuse the compiled loop
     aim = problem.tol / MARGIN
     if terrain.work < CHEAP_PASS and problem.lams.size == 1:

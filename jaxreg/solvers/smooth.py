@@ -74,7 +74,7 @@ class _Path:
         self.lams = self.problem.lams
         self.stretches = continuation.stretches(self.lams[0], pools(len(self.problem.y), terrain.size))
         dense = any(len(s.nodes) + len(s.between) > 2 for s in self.stretches)
-        self.together = dense and terrain.shape.convex and not (terrain.is_rough and self.problem.k > 1)
+        self.together = dense and terrain.shape.convex and not (terrain.shape.is_rough and self.problem.k > 1)
         self.theta = np.zeros((*self.lams.shape, self.problem.k, padded_width(terrain.rows.width)))
         self.refined = np.zeros_like(self.theta)  # θ less its last step: unchecked, but a better guess
         self.error, self.done = np.full(self.lams.shape, np.inf), np.zeros(self.lams.shape, bool)

@@ -45,7 +45,7 @@ class Terrain:
             unit=np.array([c.unit[0] for c in self.columns]),
             shift=np.full(len(columns), problem.shift[0]),
         )
-        self._on_device = jax.tree.map(self.place.put, self.setting)
+        self._on_device = jax.tree.map(self.place.operand, self.setting)
         self.noise = pad([c.noise for c in self.columns])
         self.work = 4 * len(self._used) * self.size * len(columns)  # of a pass for one λ
 
@@ -53,18 +53,13 @@ class Terrain:
         """On the device. The other folds have no live column, so they are done at once."""
         if folds.all():
             return self._on_device
-        return self._on_device._replace(live=self.place.put(self.setting.live * folds[:, None]))
+        return self._on_device._replace(live=self.place.operand(self.setting.live * folds[:, None]))
 
     def reach(self, theta: np.ndarray, other: np.ndarray | float) -> np.ndarray:
         """(F,): a bound on |log| of the ratio of any row's curvatures at the two θ, with no pass."""
-        if self.is_rough or not self.shape.convex:
+        if self.shape.is_rough or not self.shape.convex:
             return np.full(len(theta), np.inf)
         return self.shape.roughness * self._longest_row * np.linalg.norm(theta - other, axis=(1, 2))
-
-    @property
-    def is_rough(self) -> bool:
-        """Whether L″ jumps, so that the Hessian at one λ says nothing sure about its neighbour's."""
-        return self.shape.roughness == np.inf
 
     @cached_property
     def _longest_row(self) -> float:

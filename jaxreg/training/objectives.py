@@ -219,4 +219,5 @@ def _triangle(rows: Rows, data: Data) -> Blocks:
 
 
 def _one_block(design: np.ndarray, y: np.ndarray, weights: np.ndarray, placement: Placement) -> Blocks:
-    return Blocks(*jax.tree.map(placement.put, (design.T[None], (y[None], weights[None]), np.int32(1))))
+    arrays = design.T[None], (np.moveaxis(y, 0, -1)[None], weights[None]), np.int32(1)
+    return Blocks(*jax.tree.map(placement.put, arrays))

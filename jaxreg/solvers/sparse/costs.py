@@ -7,6 +7,7 @@ A track is one path: a fold, and for `linear` one target. Variable v is output v
 import math
 from collections.abc import Callable
 from functools import partial, reduce
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -14,14 +15,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg.rows.blocks import padded
-from jaxreg.rows.pointwise import per_row
+from jaxreg.rows.blocks import aligned, padded
+from jaxreg.rows.compiling import ONE_CORE
 from jaxreg.rows.rows import STRIP
+from jaxreg.solvers.hessians import assembled, pair_numbers, weighted_grams
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.row_loss import RowLoss
 from jaxreg.solvers.squares import Gram
 
-BLOCK_ROWS = 2048
+BLOCK_ROWS = 6144
+BLOCK_PAIRS = 2**20  # entries of L″ in a block
 TILE_CELLS = 8
 TILE = 2**14  # values of z in one compiled call: enough to hide the call's own cost
 
@@ -77,7 +80,8 @@ class Table:
         self.linear = problem.model.name == "linear"
         self.k = 1 if self.linear else problem.k
         used = np.flatnonzero(problem.train.any(axis=0))
-        size = padded(math.ceil(len(used) / math.ceil(len(used) / BLOCK_ROWS)), 2 * STRIP)
+        most = min(BLOCK_ROWS, max(2 * STRIP, BLOCK_PAIRS // self.k**2))
+        size = padded(math.ceil(len(used) / math.ceil(len(used) / most)), 2 * STRIP)
         self.X = problem.rows.by_column(used, size)
         index = np.resize(used, (len(self.X), size))
         real = (np.arange(index.size) < len(used)).reshape(index.shape)
@@ -86,6 +90,12 @@ class Table:
             ((problem.weights * problem.train)[:, index] * real).astype(self.X.dtype).swapaxes(0, 1)
         )
         self.tile = 1 if problem.lams.size == 1 else max(TILE_CELLS, TILE // (size * self.k))
+
+    def tiles(self, count: int) -> list[slice]:
+        """Slices that cover `count` cells, in two sizes at most, since each size is compiled."""
+        large = 3 * self.tile * ((count + self.tile - 1) // (3 * self.tile))
+        ends = [*range(0, large, 3 * self.tile), *range(large, count + self.tile, self.tile)]
+        return [slice(*pair) for pair in pairwise(ends)]
 
 
 class RowCost:
@@ -105,24 +115,27 @@ class RowCost:
         """Unless `valued`, the value is left out: it can cost more than the gradient."""
         table, (G, A, p) = self.table, theta.shape
         if self.shape != (G, A):
-            self.shape, self.weights = (G, A), table.weights.take(self.folds.repeat(A), 1)
+            self.shape, self.tiles = (G, A), table.tiles(G * A)
+            blocks, _, size = table.X.shape
+            self.z = aligned((blocks, self.tiles[-1].stop, table.k, size), table.X.dtype)
+            self.weights = aligned((blocks, self.tiles[-1].stop, size), table.X.dtype)
+            self.weights[:, : G * A] = table.weights[:, self.folds.repeat(A)]
         spread = np.zeros((G * A, table.k, self.X.shape[1]), self.X.dtype)
         spread[:, self.output, self.column] = theta.reshape(-1, p)
-        self.z, self.slopes, gradient, sums = [], [], np.zeros(spread.shape), np.zeros((3, G * A))
-        for X, y, weights in zip(self.X, table.y, self.weights, strict=True):
-            z = (spread.reshape(-1, len(X)) @ X).reshape(G * A, table.k, -1)
+        self.slopes, gradient, sums = [], np.zeros(spread.shape), np.zeros((3, G * A))
+        for X, y, z, weights in zip(self.X, table.y, self.z, self.weights, strict=True):
+            np.matmul(spread.reshape(-1, len(X)), X, out=z[: G * A].reshape(-1, X.shape[1]))
             if table.linear:
-                residual = z - y.reshape(len(y), -1).T[self.targets.repeat(A), None]
-                slopes = residual * weights[:, None]
+                residual = z[: G * A] - y.reshape(len(y), -1).T[self.targets.repeat(A), None]
+                slopes = residual * weights[: G * A, None]
                 sums[:2] += np.vecdot(slopes, residual).T / 2
+            elif valued:
+                slopes, values = self._in_tiles(_slopes_and_values, z, y, weights)
+                sums[:2] += values.T
             else:
-                slopes = self._in_tiles(_slopes, z, y, weights)
-                if valued:
-                    values = self._in_tiles(_values, z, y, weights)
-                    sums[:2] += values.sum(axis=1, dtype=float), np.abs(values).sum(axis=1)
+                (slopes,) = self._in_tiles(_slopes, z, y, weights)
             sums[2] += np.vecdot(slopes, slopes).sum(axis=1)
             gradient += (slopes.reshape(-1, X.shape[1]) @ X.T).reshape(spread.shape)
-            self.z.append(z)
             self.slopes.append(slopes)
         self.gradient, (value, magnitude, squares) = gradient, sums.reshape(3, G, A)
         return Point(
@@ -131,42 +144,47 @@ class RowCost:
 
     def hessian(self, middle: int, dtype: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """At each group's `middle` cell, as last evaluated: H, and the sum and the greatest of s L″."""
-        table, A = self.table, self.shape[1]
-        H: Any = None
-        self.guide = []
-        for X, y, z, weights in zip(self.X, table.y, self.z, self.weights[:, middle::A], strict=True):
-            part, c = (self._one_output if table.k == 1 else self._several)(
-                X, y, z[middle::A], weights, dtype
+        table, (G, A), k = self.table, self.shape, self.table.k
+        H: Any = 0
+        self.guide, on_diagonal = [], np.equal(*np.triu_indices(k))
+        for X, y, z, weights in zip(self.X, table.y, self.z, self.weights, strict=True):
+            c = self._second_derivatives(z, y, weights, slice(middle, G * A, A))
+            H += (self._dense if k * len(X) < 2 * len(self.column) else self._sparse)(
+                X.astype(dtype, copy=False), c
             )
-            H = part if H is None else np.add(H, part, out=H)
-            self.guide.append(c)
-        if table.k == 1 and self.X is table.X:
-            H = H.take(self.column, 1).take(self.column, 2)
+            self.guide.append(c[:, on_diagonal])
         size = np.abs(self.guide)
         return H, size.sum(axis=(0, 3)).max(axis=1)[:, None], size.max(axis=(0, 2, 3))[:, None]
 
-    def _one_output(
-        self, X: np.ndarray, y: np.ndarray, z: np.ndarray, weights: np.ndarray, dtype: Any
-    ) -> tuple:
-        c = weights[:, None] if self.table.linear else self._in_tiles(_curvatures, z, y, weights)
-        rooted = X.astype(dtype, copy=False) * np.sqrt(np.abs(c), dtype=dtype)
-        return rooted @ (rooted if c.min() >= 0 else rooted * np.sign(c, dtype=dtype)).mT, c
+    def _dense(self, X: np.ndarray, c: np.ndarray) -> np.ndarray:
+        """A block's Hessians for every output on every column, of which the working set is most."""
+        grams = weighted_grams(X, c.reshape(-1, X.shape[1])).reshape(*c.shape[:2], len(X), len(X))
+        H, order = assembled(grams, self.table.k), self.output * len(X) + self.column
+        return H if np.array_equal(order, np.arange(H.shape[1])) else H.take(order, 1).take(order, 2)
 
-    def _several(self, X: np.ndarray, y: np.ndarray, z: np.ndarray, weights: np.ndarray, dtype: Any) -> tuple:
-        table, (G, k, _), X = self.table, z.shape, X[self.column].astype(dtype, copy=False)
-        C = per_row(
-            table.loss.hessian, table.problem.rows.placement, z.mT.reshape(-1, k), np.concatenate([y] * G)
-        )
-        C, weights = np.moveaxis(C.reshape(G, -1, k, k), 1, -1), weights[:, None, None]
-        C, H = (
-            np.where(weights > 0, C * weights, 0).astype(dtype, order="C"),
-            np.empty((G, len(X), len(X)), dtype),
-        )
+    def _sparse(self, X: np.ndarray, c: np.ndarray) -> np.ndarray:
+        """The same, where each output uses few of the columns."""
+        X, c, pair = X[self.column], c.astype(X.dtype), pair_numbers(self.table.k)
+        H = np.empty((len(c), len(X), len(X)), X.dtype)
         for output in np.unique(self.output):
             mine, rest = np.flatnonzero(self.output == output), np.flatnonzero(self.output >= output)
-            block = X[mine] @ (X[rest] * C[:, output, self.output[rest]]).mT
+            block = X[mine] @ (X[rest] * c[:, pair[output, self.output[rest]]]).mT
             H[:, mine[:, None], rest], H[:, rest[:, None], mine] = block, block.mT
-        return H, np.einsum("gkkr->gkr", C)
+        return H
+
+    def _second_derivatives(self, z: np.ndarray, y: np.ndarray, weights: np.ndarray, cells: slice) -> Any:
+        """(cells, pairs, rows): s L″ on and above its diagonal."""
+        if self.table.linear:
+            return weights[cells, None]
+        if self.table.k == 1:
+            chosen = np.arange(len(z))[cells]
+            if len(chosen) > self.table.tile:
+                return self._in_tiles(_curvatures, z, y, weights)[0][cells]
+            tile = np.resize(chosen, self.table.tile)
+            return np.asarray(_curvatures(self.table.loss, z[tile], y, weights[tile])[0])[: len(chosen)]
+        return np.stack(
+            [_pairs(self.table.loss, *one, y) for one in zip(z[cells], weights[cells], strict=True)]
+        )
 
     def lost(self) -> Any:
         """(G, A, p): what H's diagonal owes to rows whose curvature has since fallen under half."""
@@ -175,10 +193,11 @@ class RowCost:
             return 0.0
         lost = np.zeros((G * A * table.k, self.X.shape[1]))
         for X, y, z, weights, old in zip(self.X, table.y, self.z, self.weights, self.guide, strict=True):
-            now = self._in_tiles(_curvatures, z, y, weights)
-            deficit = ((old - np.abs(old) / 2).repeat(A, axis=0) - now).reshape(len(lost), -1)
-            rows = np.flatnonzero((deficit > 0).any(axis=0))
-            lost += np.maximum(deficit[:, rows], 0) @ (X[:, rows] ** 2).T
+            now = self._in_tiles(_curvatures, z, y, weights)[0].reshape(G, A, *old.shape[1:])
+            half = (old - np.abs(old) / 2)[:, None]
+            rows = np.flatnonzero((now < half).reshape(len(lost), -1).any(axis=0))
+            deficit = np.maximum(half[..., rows] - now[..., rows], 0)
+            lost += deficit.reshape(len(lost), -1) @ (X[:, rows] ** 2).T
         return lost.reshape(G, A, table.k, -1)[..., self.output, self.column]
 
     @staticmethod
@@ -195,31 +214,39 @@ class RowCost:
                 cost.gradient = np.ascontiguousarray(part, float)
         return [cost.gradient.reshape(*cost.shape, -1) for cost in costs]
 
-    def _in_tiles(self, f: Callable, z: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """f on a fixed number of cells at a time, so that one compiled program serves every call."""
-        tile, count = self.table.tile, len(z)
-        tiles = [
-            slice(i, i + tile) if i + tile <= count else np.arange(i, i + tile) % count
-            for i in range(0, count, tile)
-        ]
-        parts = [f(self.table.loss, z[cells], y, weights[cells]) for cells in tiles]
-        return (np.concatenate(parts) if len(parts) > 1 else np.asarray(parts[0]))[:count]
+    def _in_tiles(self, f: Callable, z: np.ndarray, y: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+        """The results of f for the cells, which are followed in `z` and `weights` by zeros."""
+        parts = [f(self.table.loss, z[cells], y, weights[cells]) for cells in self.tiles]
+        whole = (
+            map(np.asarray, parts[0]) if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        )
+        return [array[: math.prod(self.shape)] for array in whole]
 
 
-@partial(jax.jit, static_argnums=0)
-def _values(loss: RowLoss, z: Array, y: Array, weights: Array) -> Array:
-    return _weighted(loss.over_rows(loss, z, y), weights)
+_compiled = partial(jax.jit, static_argnums=0, compiler_options=ONE_CORE)
 
 
-@partial(jax.jit, static_argnums=0)
-def _slopes(loss: RowLoss, z: Array, y: Array, weights: Array) -> Array:
-    return _weighted(loss.over_rows(jax.grad(loss), z, y), weights[:, None])
+@_compiled
+def _slopes(loss: RowLoss, z: Array, y: Array, weights: Array) -> tuple[Array]:
+    return (_weighted(loss.slopes(z, y), weights[:, None]),)
 
 
-@partial(jax.jit, static_argnums=0)
-def _curvatures(loss: RowLoss, z: Array, y: Array, weights: Array) -> Array:
-    """s times the diagonal of L″."""
-    return _weighted(loss.over_rows(lambda z, y: jnp.diagonal(loss.hessian(z, y)), z, y), weights[:, None])
+@_compiled
+def _slopes_and_values(loss: RowLoss, z: Array, y: Array, weights: Array) -> tuple[Array, Array]:
+    """The second is (cells, 2): Σ s L, and the size of its terms."""
+    values = _weighted(loss.values(z, y), weights)
+    sums = jnp.stack([values, jnp.abs(values)], axis=1) @ jnp.ones(z.shape[-1], z.dtype)
+    return _weighted(loss.slopes(z, y), weights[:, None]), sums
+
+
+@_compiled
+def _curvatures(loss: RowLoss, z: Array, y: Array, weights: Array) -> tuple[Array]:
+    return (_weighted(loss.curvatures(z, y), weights[:, None]),)
+
+
+@_compiled
+def _pairs(loss: RowLoss, z: Array, weights: Array, y: Array) -> Array:
+    return _weighted(loss.hessians(z, y)[np.triu_indices(len(z))], weights)
 
 
 def _weighted(terms: Array, weights: Array) -> Array:

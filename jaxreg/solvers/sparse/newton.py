@@ -45,6 +45,7 @@ class Rules(NamedTuple):
     dtype: Any  # of the Hessian
     convex: bool
     flatness: float  # curvature that is granted to a loss whose minimum may be flat
+    sharing: int  # the most steps on a Hessian that several cells share
     short: float  # a step cut to less than this share calls for damping
     cheap: bool  # a new Hessian costs no more than a step
     trusting: bool  # this is the cells' first attempt
@@ -112,7 +113,7 @@ class Round:
             fall = -np.sum(gradient * step + self.lasso * (np.abs(best.theta) - np.abs(theta)), axis=-1)
             moving = ~blocked & (~(error <= aim) | ((theta != 0) & (best.theta == 0)).any(axis=-1))
             hopeful = moving & best.found & (error < (RATE if count > 1 else 1) * last)
-            if count == PATIENCE or not (hopeful if count else moving).any():
+            if count == (PATIENCE if alone else rules.sharing) or not (hopeful if count else moving).any():
                 break
             if history or (rules.trusting and (error[moving] < SMALL_STEP).all()):
                 history = [*history[1 - MEMORY :], (best.theta, step / tableau.scale)]

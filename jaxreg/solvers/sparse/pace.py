@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxreg.solvers.row_loss import Shape
 from jaxreg.solvers.sparse.costs import TILE_CELLS
 
 LONGEST = 50  # cells of one track in a round
@@ -21,17 +22,23 @@ class Pace:
     outputs: int
     wide: bool
     exact: bool  # the Hessian is the same at every λ and every θ
-    convex: bool
+    shape: Shape
     caution: int = 0  # halvings of the window, after rounds that stalled
     reach: float = 1.0  # stretches the span, after rounds that needed few steps
 
-    def window(self, span: np.ndarray, tracks: int, p: int) -> tuple[int, int]:
-        """Groups for each track and cells in each, given each open cell's log λ below the first."""
-        if not self.convex:  # each λ starts from the last, to stay with one local minimum
+    def window(self, span: np.ndarray, tracks: int, p: int, tried: int) -> tuple[int, int]:
+        """Groups for each track and cells in each, given each open cell's log λ below the first.
+
+        The first `tried` cells have been in a round before.
+        """
+        if not self.shape.convex:  # each λ starts from the last, to stay with one local minimum
             return 1, 1
         if self.exact:
             # With many variables, a long window would stray far from its base.
             return 1, max(1, int(np.sum(span <= (EXACT_SPAN if p < MANY else SPAN))) >> self.caution)
+        if tried and self.shape.is_rough:  # only a cell's own Hessian can finish it
+            room = WORKSPACE // (tracks * max(p * p, self.rows * self.outputs))
+            return max(1, min(tried, room) >> self.caution), 1
         hessians = tracks * p * p * (self.rows + 10 * p)
         limit = (CROWDED_SPAN if 8 * p > self.rows else SPAN) if self.wide else SPAN * self.reach
         cells = min(int(np.sum(span <= limit)), WORKSPACE // max(1, tracks * self.rows * self.outputs))

@@ -10,15 +10,17 @@ from jaxreg.limits import require_memory
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.row_loss import Shape
 from jaxreg.solvers.sparse.costs import GramCost, RowCost
-from jaxreg.solvers.sparse.newton import Round, Rules, Scales
+from jaxreg.solvers.sparse.newton import PATIENCE, Round, Rules, Scales
 from jaxreg.solvers.sparse.pace import CHEAP, LONGEST, Pace
 
 MARGIN = 6  # a cell is done at tol / MARGIN, which allows for a shared Hessian
 ROUGH = 1e-2  # the error at which a cell is good enough to predict from
 ROUNDS, FAILURES = 200, 3  # before a cell is given up, and of cells in a row before its track is
+ROUGH_STEPS = 4  # on a shared Hessian, where L″ jumps
 GRAM_ROUNDS = 12  # fewer, because the rows then take over
 LIKELY = 0.95  # a zero joins the working set if its slope is predicted to reach this share of its threshold
-FEW = 40  # variables; up to here a working set saves nothing
+FEW = 100  # variables; up to here a working set saves nothing
+ENTERING = 40  # variables, as a guess at how many a round will add
 SINGLE_FROM = 1e7  # operations in a Hessian; from here float32 is tried first
 
 # A walk yields a cost, and is sent the gradient over all variables where that cost was last evaluated.
@@ -51,7 +53,7 @@ class Path:
     def __post_init__(self) -> None:
         self.d, scales = self.problem.rows.width, self.scales
         self.k, exact = scales.lasso.shape[1] // self.d, not (self.rows or scales.ridge.any())
-        self.pace = Pace(self.rows, self.k, 0 < self.rows < 2 * self.d, exact, self.shape.convex)
+        self.pace = Pace(self.rows, self.k, 0 < self.rows < 2 * self.d, exact, self.shape)
         self.rng, self.single = np.random.default_rng(0), self.rows > 0
         self.free = (scales.live & (scales.lasso == 0)).any(axis=0)
         self.free[:: self.d] = True  # so that a working set is never empty
@@ -114,8 +116,9 @@ class Path:
         order = np.take_along_axis(np.argsort(~self.open[track], axis=1, kind="stable"), places, axis=1)
         lams = np.minimum(self.lams[track[:, None], order], self.lams[track, :1])
         span = np.nan_to_num(np.log(lams[:, :1] / lams)).max(axis=0)
-        p = min(len(self.free), FEW + int(np.count_nonzero(self.theta[track[0], order[0, 0] - 1])))
-        groups, cells = self.pace.window(span, len(track), p)
+        p = min(len(self.free), ENTERING + int(np.count_nonzero(self.theta[track[0], order[0, 0] - 1])))
+        tried = np.isfinite(self.value[track[:, None], order]).any(axis=0).cumprod().sum()
+        groups, cells = self.pace.window(span, len(track), p, int(tried))
         return order[:, : groups * cells].reshape(len(track), groups, cells)
 
     def _predict(self, track: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -170,10 +173,12 @@ class Path:
 
         guess = predicted[..., np.cumsum(ever)[variables] - 1] * ever[variables]
         safe = self.theta[track[:, None, None], near[..., None], variables], self.value[here[0], near]
-        rules = self._rules(len(track) * p * p * (self.rows + p), int(self.rounds[here].max()))
+        attempt = int(self.rounds[here].max())
+        rules = self._rules(len(track) * p * p * (self.rows + p), attempt)
         enough = np.maximum(tol / MARGIN, ROUGH / 10 * ~self.wanted[cells])
         # A cell that was near enough, but is still open, needs more digits to tell which variables are zero.
-        aim = np.full(lams.shape, rules.eps**0.75) if null else np.minimum(enough, self.step[here] / 100)
+        finer = np.maximum(self.step[here] / 100, rules.eps**0.8 * (attempt < 2))
+        aim = np.full(lams.shape, rules.eps**0.75) if null else np.minimum(enough, finer)
         cost = self.cost(self.folds[track], self.targets[track], variables)
         newton = Round(cost, self.scales.of(track, variables), variables // self.d, lams, rules)
         found = newton.run(guess, safe, self.damping[here].max(axis=1, keepdims=True), aim)
@@ -218,6 +223,7 @@ class Path:
             convex=self.shape.convex,
             # It slows the steps where the columns are nearly dependent, so some attempts go without.
             flatness=eps**0.5 * (name == "huber" and attempt % 3 != 2),
+            sharing=ROUGH_STEPS if self.shape.is_rough else PATIENCE,
             short=0.2 if name == "huber" else 1e-3,
             cheap=work < CHEAP and name != "linear",
             trusting=self.shape.convex and name != "huber" and attempt == 0,

@@ -62,8 +62,7 @@ def start(model: Model, loss: RowLoss, y: Array, weights: Array) -> Start:
 
 def row_sizes(loss: RowLoss, z: Array, y: Array) -> Array:
     """(m,): finite where a row's loss and its slope are."""
-    value, slope = loss.over_rows(jax.value_and_grad(loss), z, y)
-    return jnp.abs(value) + jnp.abs(slope).sum(axis=0)
+    return jnp.abs(loss.values(z, y)) + jnp.abs(loss.slopes(z, y)).sum(axis=0)
 
 
 def minimize(model: Model, loss: RowLoss, basis: Whitened, y: Array, weights: Array, start: Start) -> Found:
@@ -114,7 +113,7 @@ def minimize(model: Model, loss: RowLoss, basis: Whitened, y: Array, weights: Ar
 
 def _derivatives(loss: RowLoss, z: Array, y: Array, weights: Array) -> tuple[Array, Array]:
     """s L′, (k, m), and s L″, (k, k, m)."""
-    slope, bend = (loss.over_rows(f, z, y) for f in (jax.grad(loss), loss.hessian))
+    slope, bend = loss.slopes(z, y), loss.hessians(z, y)
     return jnp.where(weights > 0, weights * slope, 0), jnp.where(weights > 0, weights * bend, 0)
 
 
@@ -148,7 +147,7 @@ def _line_search(
     cross, square = jnp.sum(theta @ penalty * step), jnp.sum(step @ penalty * step)
 
     def cost(t: Array) -> tuple[Array, Array]:
-        values = jnp.where(weights > 0, weights * loss.over_rows(loss, z - t * dz, y), 0)
+        values = jnp.where(weights > 0, weights * loss.values(z - t * dz, y), 0)
         return values.sum() - t * cross + t**2 * square / 2, jnp.abs(values).sum()
 
     def along(t: Array) -> tuple[Array, Array, Array]:
