@@ -74,6 +74,7 @@ def main() -> None:
         print(f"{X.nbytes / 1e9:.1f} GB, {X.shape[0]:,} × {X.shape[1]}, 100 λ × 5 folds\n")
         print("| model | streamed, µs per row | in memory | ratio | peak heap, GB |\n|---|---|---|---|---|")
         for model, y in jobs.items():
+            jaxreg.sweep(model, held, y[:part], LAMS[:12])  # compiles, which would flatter the ratio
             (slow, heap), (quick, _) = streamed[model], timed(model, held, y[:part])
             print(f"| {model.name} | {slow:.1f} | {quick:.1f} | {slow / quick:.2f} | {heap:.2f} |")
 

@@ -1,6 +1,5 @@
 """Lay out one device's rows as `Blocks`."""
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -61,21 +60,21 @@ def _gathered(values: Any, index: Any, count: Any, shift: Any, factor: Any, inte
 
 def _streamed(view: View, shard: Shard, place: Placement, index: np.ndarray, size: int) -> stream.Stream:
     """The device centres and scales the rows, unless they would be rounded on their way to it."""
-    (shift, factor), narrows = (
-        view.transform(shard, place.dtype),
+    shift, factor = view.transform(shard, place.dtype)
+    narrows, spare = (
         shard.values.dtype.itemsize > place.dtype.itemsize,
+        padded_width(len(shift) + 1) - len(shift),
     )
-    source = partial(
-        _raw, shard.values, index - shard.start, size, view.centre if narrows else None, place.dtype
-    )
-    key, first = np.array([stream.register(source, place)], np.int32), np.full(1, view.intercept, place.dtype)
-    return stream.Stream(
-        key, shift[None] * (not narrows), factor[None], first, size, padded_width(len(shift) + 1)
-    )
+    local = index - shard.start
 
+    def write(i: int, out: np.ndarray) -> None:
+        """The last block ends in repeats of its rows, which have weight 0."""
+        part = local[i * size : (i + 1) * size]
+        raw = rows_of(shard.values, np.resize(part, size))
+        out[:, 0], out[:, 1 + len(shift) :] = view.intercept, 0
+        out[:, 1 : 1 + len(shift)] = raw - view.centre if narrows else raw
 
-def _raw(values: np.ndarray, index: np.ndarray, size: int, centre: Any, dtype: Any, i: int) -> np.ndarray:
-    """The last block is filled with repeats of its rows, which have weight 0."""
-    part = index[i * size : (i + 1) * size]
-    raw = rows_of(values, np.resize(part, size)) if len(part) else np.zeros((size, values.shape[1]))
-    return np.ascontiguousarray(raw if centre is None else raw - centre, dtype)
+    key = np.array([stream.register(write, place)], np.int32)
+    shifts, factors = np.pad([shift * (not narrows), factor], ((0, 0), (1, spare - 1)))[:, None]
+    factors[:, 0] = 1
+    return stream.Stream(key, shifts, factors, size, place.on_host)
