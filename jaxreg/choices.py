@@ -9,13 +9,13 @@ import numpy as np
 
 from jaxreg.errors import InputError
 from jaxreg.inputs import listing
+from jaxreg.limits import MOST_LAMS
 from jaxreg.model import Model, huber
 from jaxreg.penalties import Penalty, elastic_net
 from jaxreg.results.storage import BUILT_IN
 from jaxreg.user_code import load_object
 
 RATIOS = {"l2": 0.0, "l1": 1.0, "elastic-net": 0.5}  # the last is a default
-MOST_LAMS = 10_000
 
 
 def choose_model(name: str, delta: float | None = None, base: Path | None = None) -> Model:

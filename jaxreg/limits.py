@@ -1,7 +1,8 @@
-"""Refuse, before any work, a job that cannot fit in memory."""
+"""Refuse, before any work, a job that is too large."""
 
 from jaxreg.errors import InputError
 
+MOST_LAMS = 10_000  # in one sweep
 ALWAYS_FITS = 1e9  # bytes
 
 

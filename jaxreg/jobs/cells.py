@@ -1,7 +1,7 @@
 """Solve and score every λ on every fold, a few folds at a time."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 
 import numpy as np
@@ -61,14 +61,19 @@ class Cells:
         return (self.error <= self.task.tol) | (self.settled & (self.error <= WORST_ROUNDING))
 
     def solve(
-        self, folds: Folds, factors: np.ndarray, use: Callable[[Answer], None], advance: Callable
+        self,
+        folds: Folds,
+        factors: np.ndarray,
+        use: Callable[[Answer], None],
+        advance: Callable,
+        leverages: bool = False,
     ) -> None:
         """Fill one column for each fold, whose λ are scaled by its factor, and `use` each usable answer."""
         for batch in _batches(self.task, len(folds)):
             train, test = (np.array(side) for side in zip(*(folds[f] for f in batch), strict=True))
             problem = self.task.problem(train, test, factors[batch, None] * self.lams, advance)
             waiting: list[Answer] = []
-            for piece in routes.solve(problem):
+            for piece in routes.solve(replace(problem, leverages=leverages)):
                 index = self._record(batch[piece.fold], piece)
                 if piece.spread is not None and np.array_equal(train[piece.fold], self.task.used):
                     self.task.spread = piece.spread  # saves a pass

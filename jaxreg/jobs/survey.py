@@ -84,7 +84,6 @@ def run(task: Task, lams: np.ndarray, plan: Plan) -> Survey:
         )
     factors = trained / data.weights.sum() if plan.per_row else np.ones(len(trained))
     closed = one_row and single_rows.has_closed_form(task, factors, exact=plan.kind == "loo")
-    task.leverages = closed
     stepped = plan.kind == "alo" and not closed
     if plan.kind == "loo" and not closed:
         single_rows.check_refits(len(folds))
@@ -117,7 +116,7 @@ def run(task: Task, lams: np.ndarray, plan: Plan) -> Survey:
 
     everything = Folds(count + 1, lambda f: folds[f] if f < count else (task.used, task.used))
     with progress("Fitting", len(lams) * (count + 1 + stepped)) as advance:
-        cells.solve(everything, np.r_[factors[:count], 1], use, advance)
+        cells.solve(everything, np.r_[factors[:count], 1], use, advance, leverages=closed)
         path.add_offset_rounding(task, cells, found)
         if stepped and rows is not None:
             solved = {i: point.params for i, point in sorted(found.items()) if cells.converged[i, 0]}
@@ -149,7 +148,7 @@ def _finish_single_rows(
 
     def solve(at: np.ndarray, some: Folds, scale: np.ndarray, use: Callable[[Answer], None]) -> None:
         extra = Cells.unsolved(task, cells.lams[at], len(some))
-        extra.solve(some, scale, use, advance)
+        extra.solve(some, scale, use, advance, leverages=closed)
         cells.settled[at, 0] = cells.converged[at, 0] & extra.converged.all(axis=1)
         cells.error[at, 0] = np.maximum(cells.error[at, 0], extra.error.max(axis=1))
 

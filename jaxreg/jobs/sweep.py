@@ -11,11 +11,10 @@ from jaxreg.jobs import grid, survey
 from jaxreg.jobs.path import make_path
 from jaxreg.jobs.sharing import read_rows, read_shared_folds
 from jaxreg.jobs.task import Task, open_task
+from jaxreg.limits import MOST_LAMS
 from jaxreg.model import Model
 from jaxreg.results.sweep import Sweep
 from jaxreg.scores import read_score
-
-MOST_LAMS = 10_000
 
 
 def sweep(

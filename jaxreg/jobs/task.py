@@ -36,7 +36,6 @@ class Task:
     outputs: tuple[int, ...]
     standardize: bool
     tol: float
-    leverages: bool = False  # see `Problem`
 
     @cached_property
     def used(self) -> np.ndarray:
@@ -64,7 +63,7 @@ class Task:
 
     def problem(self, train: np.ndarray, test: np.ndarray, lams: np.ndarray, advance: Callable) -> Problem:
         y, weights = self._shifted, self.data.weights
-        settings = self.outputs, self.standardize, self.tol, advance, self.leverages
+        settings = self.outputs, self.standardize, self.tol, advance
         return Problem(self.model, self.rows, y, self.shift, weights, train, test, lams, *settings)
 
 

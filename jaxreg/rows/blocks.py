@@ -14,7 +14,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from jaxreg.rows.stream import Stream
 
-NARROW = 64  # columns
+NARROW = 64  # columns; with fewer, a block is too little work for XLA to share among the cores
 
 
 @jax.tree_util.register_dataclass
@@ -106,7 +106,7 @@ def block_layout(m: int, width: int, on_host: bool, entries: int) -> tuple[int, 
     if m <= 2048:
         return (16, 128 + 8) if m * width < 2**17 else (1, padded(m) + 8)
     most = 2 ** max(1, entries // width).bit_length() // 2
-    if on_host:  # XLA shares out a larger block among the cores, which pays only for a wide one
+    if on_host:
         most = 512 if width < NARROW else 2048
     size = min(2 ** (m.bit_length() - 4), most) + 8
     return max(16, padded(-(-m // size))), size

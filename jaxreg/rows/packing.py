@@ -61,20 +61,16 @@ def _gathered(values: Any, index: Any, count: Any, shift: Any, factor: Any, inte
 def _streamed(view: View, shard: Shard, place: Placement, index: np.ndarray, size: int) -> stream.Stream:
     """The device centres and scales the rows, unless they would be rounded on their way to it."""
     shift, factor = view.transform(shard, place.dtype)
-    narrows, spare = (
-        shard.values.dtype.itemsize > place.dtype.itemsize,
-        padded_width(len(shift) + 1) - len(shift),
-    )
-    local = index - shard.start
+    narrows, local = shard.values.dtype.itemsize > place.dtype.itemsize, index - shard.start
+    d = len(shift) + 1
 
     def write(i: int, out: np.ndarray) -> None:
-        """The last block ends in repeats of its rows, which have weight 0."""
-        part = local[i * size : (i + 1) * size]
-        raw = rows_of(shard.values, np.resize(part, size))
-        out[:, 0], out[:, 1 + len(shift) :] = view.intercept, 0
-        out[:, 1 : 1 + len(shift)] = raw - view.centre if narrows else raw
+        raw = rows_of(shard.values, local[i * size : (i + 1) * size])
+        out[:, 0], out[:, d:] = view.intercept, 0
+        out[: len(raw), 1:d] = raw - view.centre if narrows else raw
+        out[len(raw) :, 1:d] = shifts[0, 1:d]  # so that the rows after the last come out as zeros
 
+    shifts, factors = np.zeros((2, 1, padded_width(d)), place.dtype)
+    shifts[0, 1:d], factors[0, :d] = shift * (not narrows), np.r_[1, factor]
     key = np.array([stream.register(write, place)], np.int32)
-    shifts, factors = np.pad([shift * (not narrows), factor], ((0, 0), (1, spare - 1)))[:, None]
-    factors[:, 0] = 1
     return stream.Stream(key, shifts, factors, size, place.on_host)

@@ -77,7 +77,7 @@ class Rows:
         self, f: Callable[[Any, np.ndarray], Any], index: np.ndarray, dtype: Any = None
     ) -> Iterator[Any]:
         """f of each block of the rows `index`, in order."""
-        mine = self._each_here(f, index, dtype)
+        mine = self._each_here([(f, index)], dtype)
         if not self.placement.is_shared:
             return mine
         return (
@@ -90,7 +90,7 @@ class Rows:
 
     def sum(self, f: Callable[[Any, np.ndarray], tuple], index: np.ndarray, dtype: Any = None) -> tuple:
         """Σ over blocks of the tuple of arrays that f returns, in float64 on the host."""
-        return total(self.placement.gathered(total(self._each_here(f, index, dtype))))
+        return total(self.placement.gathered(total(self._each_here([(f, index)], dtype))))
 
     def sums(self, f: Callable[[Any, np.ndarray, Any], tuple], counts: np.ndarray, dtype: Any = None) -> list:
         """For each vector of `counts` (sets, m), the sum of f(block, index, count), linear in the count.
@@ -131,10 +131,7 @@ class Rows:
 
         X gains zero columns, up to `padded_width`. `cells` is the number of z that a row will have.
         """
-        m = len(index)
-        middling = PART_ROWS < m <= MOST_PARTS * PART_ROWS and m * cells <= PARTS_ENTRIES
-        if middling and self.placement.is_plain and not self.placement.streams:
-            shares = np.array_split(index, 2 * -(-m // (2 * PART_ROWS)))
+        if shares := self.unrolled_shares(index, cells):
             layout, place = (1, padded(len(shares[0])) + 8), self.placement
             return Unrolled(
                 tuple(pack(self._view, self._shards[0], place, i, columns, layout) for i in shares)
@@ -147,6 +144,13 @@ class Rows:
             pack(self._view, s, place, i, columns, layout) for s, i in zip(self._shards, own, strict=True)
         ]
         return replace(jax.tree.map(lambda *arrays: place.joined(list(arrays)), *parts), mesh=place.mesh)
+
+    def unrolled_shares(self, index: np.ndarray, cells: int) -> list[np.ndarray]:
+        """The rows of each part of `Unrolled` blocks; none where those would not pay."""
+        m, place = len(index), self.placement
+        middling = PART_ROWS < m <= MOST_PARTS * PART_ROWS and m * cells <= PARTS_ENTRIES
+        pays = middling and place.is_plain and not place.streams
+        return np.array_split(index, 2 * -(-m // (2 * PART_ROWS))) if pays else []
 
     def by_column(self, index: np.ndarray, size: int) -> np.ndarray:
         """A copy of the rows `index` on the host, (blocks, width, size), whose columns are cheap to take.
@@ -183,10 +187,7 @@ class Rows:
         """A pass may ask for less than the working precision, and never gets more."""
         return np.dtype(np.float32) if dtype == np.float32 else self.placement.dtype
 
-    def _each_here(self, f: Callable, index: np.ndarray, dtype: Any) -> Iterator[Any]:
-        return self._each_of([(f, index)], dtype)
-
-    def _each_of(self, tasks: list[tuple[Callable, np.ndarray]], dtype: Any) -> Iterator[Any]:
+    def _each_here(self, tasks: list[tuple[Callable, np.ndarray]], dtype: Any) -> Iterator[Any]:
         """For each function in turn, its result on each block of its rows. All of them share the lanes."""
         place, dtype = self.placement, self._narrowest(dtype)
 
@@ -222,7 +223,7 @@ class Rows:
             return number, f(X, index, counts[number, index - start].astype(float) if groups is None else 1.0)
 
         sets = list(map(np.flatnonzero, counts)) if groups is None else groups
-        found = self._each_of([(partial(counted, i), index + start) for i, index in enumerate(sets)], dtype)
+        found = self._each_here([(partial(counted, i), index + start) for i, index in enumerate(sets)], dtype)
         sums = {i: total(part for _, part in blocks) for i, blocks in groupby(found, itemgetter(0))}
         parts = [sums.get(i, ()) for i in range(len(sets))]
         if groups is None:

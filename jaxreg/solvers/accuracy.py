@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+PROBES = 32  # rows of the sketch through which lengths are read
 SMALLEST_WEIGHTS = 1e-6  # of the target's unit: the error in smaller weights is measured against this
 
 

@@ -97,11 +97,11 @@ def describe(problem: Problem, fold: int, spread: Moments, probes: int) -> Colum
         lasso=np.r_[0, lasso],
         gauge=np.vstack([np.r_[1.0, spread.mean], np.c_[np.zeros(len(gauge)), gauge]]) * live,
         noise=noise * live,
-        unit=_unit(problem, problem.weights * problem.train[fold]),
+        unit=target_unit(problem, problem.weights * problem.train[fold]),
     )
 
 
-def _unit(problem: Problem, weights: np.ndarray) -> np.ndarray:
+def target_unit(problem: Problem, weights: np.ndarray) -> np.ndarray:
     if problem.model.name not in ("linear", "huber"):
         return np.ones(1)
     y, share = problem.y.reshape(len(weights), -1), weights / weights.sum()

@@ -7,15 +7,12 @@ import numpy as np
 from scipy.linalg import qr, solve_triangular
 
 from jaxreg.rows.rows import Rows
-from jaxreg.solvers.accuracy import sketch
+from jaxreg.solvers.accuracy import PROBES, sketch
 from jaxreg.solvers.columns import RESOLUTION, measure, penalty_scales, varying
 from jaxreg.solvers.problem import Basis, Problem
 
-PROBES = 32
-UNEVEN, PREFERENCE = (
-    100,
-    1e6,
-)  # ratios among the columns' penalties: when to prefer some, and by at most how much
+UNEVEN = 100  # a ratio among the columns' penalties, from which the cheap ones are preferred
+PREFERENCE = 1e6  # and by at most how much
 
 
 def recondition(problem: Problem) -> Problem:
@@ -44,8 +41,10 @@ def recondition(problem: Problem) -> Problem:
     R, resolution = _triangle(rows, weights / spread.total, index), max(RESOLUTION, 10 * rows.placement.eps)
 
     def basis_of(R: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        unit = size[columns]
         space = (
-            _row_space(R[:, columns] / size[columns], resolution, (cheapness * size)[columns]) * size[columns]
+            _row_space(R[:, columns] / unit, resolution, cheapness[columns] * unit, rms[columns] / unit)
+            * unit
         )
         B = np.zeros((len(ridge), len(space)))
         if len(space):
@@ -66,7 +65,8 @@ def recondition(problem: Problem) -> Problem:
     lifted = rows.lift(B)
     Z[used] = rows.map(lambda X, _: X[:, 1:] @ lifted, used)
     gauge = sketch(PROBES, len(B)) * spread.sd @ B
-    noise = np.full(len(penalty), rows.placement.eps)
+    # Rounding in X also moves w in the directions that the basis leaves out.
+    noise = np.full(len(penalty), rows.placement.eps * np.sqrt(live.sum() / max(1, len(penalty))))
     basis = Basis(penalty, gauge, noise, rows.centre, lambda theta: theta @ B.T)
     return replace(problem, rows=Rows.of(Z, rows.placement, rows.intercept, index), basis=basis)
 
@@ -88,15 +88,17 @@ def _triangle(rows: Rows, weights: np.ndarray, index: np.ndarray) -> np.ndarray:
     return whole[1:, 1:] if rows.intercept else whole
 
 
-def _row_space(R: np.ndarray, resolution: float, cheapness: np.ndarray) -> np.ndarray:
+def _row_space(R: np.ndarray, resolution: float, cheapness: np.ndarray, rms: np.ndarray) -> np.ndarray:
     """[I C] in the columns' order: each dependent column in terms of the independent ones.
 
-    Entries of C that are only rounding become 0; beside a costly column they would not be small.
+    Entries of C that are only rounding become 0; beside a costly column they would not be small. That
+    rounding follows each column's `rms` once centred, unless the dependence itself shows more of it.
     """
     if R.size == 0:
         return R[:0]
     T, order = qr(R, mode="r", pivoting=True, check_finite=False)
     rank = int(np.sum(np.abs(np.diag(T)) > resolution))
+    inexact = 100 * np.abs(T[rank:]).max(initial=0)
     if 0 < rank < len(order) and cheapness.max() > UNEVEN * cheapness.min():
         # Cheap columns lead: writing one in terms of costly ones would magnify the rounding in C.
         power = min(1, np.log(PREFERENCE) / np.log(cheapness.max() / cheapness.min()))
@@ -108,10 +110,12 @@ def _row_space(R: np.ndarray, resolution: float, cheapness: np.ndarray) -> np.nd
     inverse = solve_triangular(T[:rank, :rank], np.eye(rank), check_finite=False)
     C = inverse @ T[:rank, rank:]
     basic, dependent = T[:rank, :rank], T[:rank, rank:]
-    tidy = np.where(np.abs(C) > resolution * np.linalg.norm(inverse, axis=1)[:, None], C, 0)
+    reach = np.maximum(rms[order[rank:]], rms[order[:rank]] @ np.abs(C))
+    noise = np.minimum(resolution, np.maximum(resolution * reach, inexact))
+    tidy = np.where(np.abs(C) > noise * np.linalg.norm(inverse, axis=1)[:, None], C, 0)
 
     def fits() -> np.ndarray:
-        return np.linalg.norm(basic @ tidy - dependent, axis=0) <= 10 * resolution
+        return np.linalg.norm(basic @ tidy - dependent, axis=0) <= 10 * noise
 
     for j in np.flatnonzero(
         ~fits() & (tidy != C).any(axis=0)

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from jaxreg.rows.pointwise import per_row
 from jaxreg.rows.rows import Rows
 from jaxreg.solvers import lapack
-from jaxreg.solvers.accuracy import sketch
-from jaxreg.solvers.columns import penalty_scales, varying
-from jaxreg.solvers.problem import Basis, Moments, Problem
-
-PROBES = 32
+from jaxreg.solvers.accuracy import PROBES, SMALLEST_WEIGHTS, sketch
+from jaxreg.solvers.columns import penalty_scales, target_unit, varying
+from jaxreg.solvers.problem import Basis, Moments, Piece, Problem
+from jaxreg.solvers.row_loss import RowLoss
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,36 @@ class Reduced:
     orthogonal: bool
     doubt: float  # the rounding error in the kernel, scaled to the measure of `solver_error`
     least: float  # the kernel's smallest eigenvalue, or 0 if some were dropped
+    missed: float  # the size of the part of the rows' sketch that the columns leave out
+    dual: np.ndarray  # (training rows, rank): from θ to each row's part in w
 
-    def rounding(self, lams: np.ndarray) -> np.ndarray:
-        """The relative error that forming the kernel adds, at each λ."""
-        return self.doubt / (self.least + lams) if self.doubt else np.zeros_like(lams)
+    def rounding(self, piece: Piece) -> np.ndarray:
+        """The relative error that the reduction adds to the piece's cells. Their gradient misses it."""
+        lams, every = self.problem.lams[0, piece.at], np.arange(len(piece.at))
+        lost: Any = max(self._lost(piece, i) for i in {0, len(lams) - 1})
+        if not lost < self.problem.tol / 100:  # or else the ends of the path stand for the rest
+            lost = np.array([self._lost(piece, i) for i in every])
+        return lost + (self.doubt / (self.least + lams) if self.doubt else 0)
+
+    def _lost(self, piece: Piece, i: int) -> float:
+        """λ w = −P⁻¹ Xᵀ s L′, so a direction of X that is too faint for the kernel still has a part in w."""
+        problem, (theta,) = self.problem, piece.theta(np.array([i]), slice(None))
+        assert problem.basis is not None
+        weights, linear = problem.weights * problem.train[0], problem.model.name == "linear"
+        w = theta[:, 1:] if piece.rows.scale is None else theta[:, 1:] / piece.rows.scale
+        train, pulls = np.flatnonzero(weights), w[:, : self.dual.shape[1]] @ self.dual.T
+        if not self.least:  # the rows then pull in directions that θ does not have
+            lifted = piece.rows.lift(theta.T)
+            z, y = piece.rows.map(lambda X, _: X @ lifted, train), problem.y[train]
+            loss, place = RowLoss(problem.model.loss, problem.outputs), problem.rows.placement
+            slopes = z - y.reshape(z.shape) if linear else per_row(loss.derivatives, place, z, y)[:, 0]
+            pulls = slopes.T * weights[train] / problem.lams[0, piece.at[i]]
+        pulls /= np.sqrt(weights[train] / weights.max())
+        pull, size = (
+            np.linalg.norm(a, axis=1 if linear else None) for a in (pulls, w @ problem.basis.gauge.T)
+        )
+        error = self.missed * pull / np.maximum(size, SMALLEST_WEIGHTS * target_unit(problem, weights))
+        return float(np.nan_to_num(error, nan=np.inf, posinf=np.inf).max()) if self.missed else 0.0
 
 
 @dataclass(frozen=True)
@@ -101,7 +127,8 @@ def reduce(problem: Problem, kernel: Kernel, orthogonal: bool) -> Reduced:
     Z[others, :rank] = centred(others, train) @ dual
     Z[:, rank:] = np.asarray(rows.X[:, free]) - rows.centre[free] - rows.intercept * kernel.spread.mean[free]
     sd = kernel.spread.sd
-    gauge = (kernel.sketched[train] - share @ kernel.sketched).T @ dual
+    sketched = kernel.sketched[train] - share @ kernel.sketched
+    gauge = sketched.T @ dual
     gauge_of_free = sketch(PROBES, len(sd))[:, free] * sd[free]
 
     source = rows
@@ -138,6 +165,8 @@ def reduce(problem: Problem, kernel: Kernel, orthogonal: bool) -> Reduced:
         orthogonal and len(free) == 0,
         doubt * weights.max() * max(1.0, np.nan_to_num(stretch)) / np.sqrt(len(train)),
         least * weights.max(),
+        float(np.linalg.norm(sketched * root[:, None] - factor @ gauge.T)),
+        dual,
     )
 
 

@@ -56,6 +56,11 @@ class Problem:
     def k(self) -> int:
         return self.outputs[0] if self.outputs else 1
 
+    @property
+    def quiet(self) -> "Problem":
+        """For another attempt at cells whose progress is reported once."""
+        return replace(self, advance=lambda cells: None)
+
     def part(self, folds: Any, at: Any = slice(None)) -> "Problem":
         """One fold or several, at some of the λ."""
         some = np.atleast_1d(folds)

@@ -61,8 +61,9 @@ def _first_attempt(problem: Problem) -> Iterable[Piece]:
     if not is_wide(problem):
         return _direct(problem, last_resort=False)
     if _one_factor(problem) and problem.rows.width < NEARLY_SQUARE * np.count_nonzero(problem.weights):
-        pieces = list(_direct(problem, last_resort=False))
+        pieces = list(_direct(problem.quiet, last_resort=False))
         if sum(piece.error[0] <= problem.tol for piece in pieces) == len(problem.lams):
+            problem.advance(len(pieces))
             return pieces
     return _wide(problem)
 
@@ -86,10 +87,9 @@ def _wide(problem: Problem) -> Iterator[Piece]:
     def one(job: tuple[int, kernel.Kernel]) -> list[Piece]:
         fold, shared = job
         reduced = kernel.reduce(problem.part(fold), shared, orthogonal=spectral)
-        extra = reduced.rounding(problem.lams[fold])
         pieces = _direct(reduced.problem, False, reduced.orthogonal)
         return [
-            replace(piece, fold=fold, error=piece.error + extra[piece.at], spread=spreads[fold])
+            replace(piece, fold=fold, error=piece.error + reduced.rounding(piece), spread=spreads[fold])
             for piece in pieces
         ]
 
@@ -99,7 +99,6 @@ def _wide(problem: Problem) -> Iterator[Piece]:
 
 
 def _retry(problem: Problem, fold: int, at: np.ndarray) -> list[Piece]:
-    part = replace(problem.part(fold, at), advance=lambda cells: None)
-    better = recondition(part)
+    better = recondition(problem.part(fold, at).quiet)
     pieces = (existence.examine(better, piece) for piece in _direct(better, last_resort=True))
     return [replace(piece, fold=fold, at=at[piece.at], spread=None) for piece in pieces]

@@ -50,9 +50,10 @@ class RowLoss:
         if self.loss is softmax:  # p (1 − p), where the slope is p or p − 1: that spares k derivatives
             size = jnp.abs(self.slopes(z, y))
             return size * (1 - size)
-        return jnp.stack([column[..., j, :] for j, column in enumerate(self.hessians(z, y))], axis=-2)
+        own = np.eye(z.shape[-2], dtype=bool).reshape(-1, *[1] * (z.ndim - 2), z.shape[-2], 1)
+        return jnp.where(own, self.hessians(z, y), 0).sum(axis=0)
 
-    def rough_curvatures(self, z: Array, y: Array) -> Array:
+    def estimated_curvatures(self, z: Array, y: Array) -> Array:
         """The same, but for very many outputs each entry is an estimate of the diagonal's mean."""
         k = z.shape[-2]
         if k <= MANY_OUTPUTS or self.loss is softmax:
@@ -86,13 +87,13 @@ class Hessian:
 
 @dataclass(frozen=True)
 class Derivatives:
-    """L′ and the rough diagonal of L″ of one row, (2, k)."""
+    """L′ and the estimated diagonal of L″ of one row, (2, k)."""
 
     loss: RowLoss
 
     def __call__(self, z: Array, y: Array) -> Array:
         row = z[:, None], y[None]
-        return jnp.stack([self.loss.slopes(*row), self.loss.rough_curvatures(*row)])[..., 0]
+        return jnp.stack([self.loss.slopes(*row), self.loss.estimated_curvatures(*row)])[..., 0]
 
 
 def predictors(theta: Array, X: Array) -> Array:

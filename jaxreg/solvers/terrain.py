@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from jaxreg.rows.blocks import padded_width
+from jaxreg.solvers.accuracy import PROBES
 from jaxreg.solvers.bends import Bend, bend_at
 from jaxreg.solvers.columns import describe, measure
 from jaxreg.solvers.continuation import WIDTH
@@ -13,7 +14,6 @@ from jaxreg.solvers.descent import Setting
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.row_loss import RowLoss, probe
 
-PROBES = 32
 SINGLE_PRECISION_FROM = 3e6  # operations in a Hessian; from here float32 is tried first
 
 
@@ -45,15 +45,15 @@ class Terrain:
             unit=np.array([c.unit[0] for c in self.columns]),
             shift=np.full(len(columns), problem.shift[0]),
         )
-        self._on_device = jax.tree.map(self.place.operand, self.setting)
+        self._operands = jax.tree.map(self.place.operand, self.setting)
         self.noise = pad([c.noise for c in self.columns])
         self.work = 4 * len(self._used) * self.size * len(columns)  # of a pass for one λ
 
     def setting_for(self, folds: np.ndarray) -> Setting:
-        """On the device. The other folds have no live column, so they are done at once."""
+        """For the compiled loop. The other folds have no live column, so they are done at once."""
         if folds.all():
-            return self._on_device
-        return self._on_device._replace(live=self.place.operand(self.setting.live * folds[:, None]))
+            return self._operands
+        return self._operands._replace(live=self.place.operand(self.setting.live * folds[:, None]))
 
     def reach(self, theta: np.ndarray, other: np.ndarray | float) -> np.ndarray:
         """(F,): a bound on |log| of the ratio of any row's curvatures at the two θ, with no pass."""

@@ -18,7 +18,7 @@ from jaxreg.inputs import Data
 from jaxreg.model import Model, Params
 from jaxreg.rows.blocks import Blocks, Unrolled
 from jaxreg.rows.placement import Placement
-from jaxreg.rows.rows import MOST_PARTS, PART_ROWS, PARTS_ENTRIES, Rows
+from jaxreg.rows.rows import Rows
 
 LEAST_RUNS = 8  # a pass for fewer runs than this takes no less time: it waits for memory
 
@@ -164,15 +164,11 @@ def objective_of(model: Any, data: Data, placement: Placement, passes: int, runs
     blocks: Blocks | Unrolled
     if model.name == "linear" and m >= 2 * width and passes * max(runs, LEAST_RUNS) >= 2 * width:
         blocks = _triangle(rows, data)
-    elif (
-        placement.is_plain
-        and not placement.streams
-        and PART_ROWS < m <= MOST_PARTS * PART_ROWS
-        and m * runs * outputs <= PARTS_ENTRIES
-    ):  # as `Rows.blocks` would, but a long loop repays an exact shape with no padding
+    elif shares := rows.unrolled_shares(np.arange(m), runs * outputs):
+        # As `Rows.blocks` would, but a long loop repays an exact shape with no padding.
         parts = [
             _one_block(rows.map(lambda block, _: block, index), data.y[index], data.weights[index], placement)
-            for index in np.array_split(np.arange(m), 2 * -(-m // (2 * PART_ROWS)))
+            for index in shares
         ]
         blocks = Unrolled(tuple(parts))
     else:

@@ -27,6 +27,10 @@ def test_duplicates_beside_nearly_dependent_columns_of_other_sizes():
     assert verdict(draw(2195))[0] == "solved"
 
 
+def test_faint_dependence_is_kept_in_columns_with_large_offsets():
+    assert verdict(draw(1287))[0] == "solved"
+
+
 def rows(name, m, n, seed=0):
     """Correlated columns, one that is rare, and two that differ only in a few rows."""
     rng = np.random.default_rng(seed)

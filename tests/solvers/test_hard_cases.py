@@ -125,3 +125,18 @@ def test_best_lam_at_the_end_of_the_grid():
     assert len(grown.lams) > 100
     assert (np.diff(grown.lams) < 0).all()
     assert grown.mean_score.min() < 1e-5
+
+
+@pytest.mark.parametrize("name", ["linear", "logistic"])
+@pytest.mark.parametrize("faint", [1e-9, 1e-7, 1e-6, 1e-5])
+def test_wide_data_keeps_directions_too_faint_for_the_kernel(name, faint):
+    rng, lam = np.random.default_rng(0), 0.01
+    X = rng.normal(size=(40, 3)) @ rng.normal(size=(3, 200)) + faint * rng.normal(size=(40, 200))
+    y, model = 1.0 * (rng.random(40) < 0.5), getattr(jaxreg, name)()
+    swept = jaxreg.sweep(model, X, y, [10, 1, lam], cv=None).at(lam)
+    for fit in jaxreg.fit(model, X, y, lam), swept:
+        dw, db = getattr(jaxreg.formulas, f"{name}_gradient")(fit.params, X, y, lam)
+        step = np.linalg.solve(
+            getattr(jaxreg.formulas, f"{name}_hessian")(fit.params, X, y, lam), np.r_[db, dw]
+        )
+        assert np.linalg.norm(step[1:]) <= 1e-6 * np.linalg.norm(fit.params.w)

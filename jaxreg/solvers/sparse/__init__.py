@@ -30,9 +30,7 @@ def solve(problem: Problem) -> Iterator[Piece]:
     for piece in _pieces(problem, by_gram=True):
         yield piece
         if len(at := np.flatnonzero(~(piece.error <= problem.tol))):
-            (again,) = _pieces(
-                replace(problem.part(piece.fold, at), advance=lambda cells: None), by_gram=False
-            )
+            (again,) = _pieces(problem.part(piece.fold, at).quiet, by_gram=False)
             yield replace(again, fold=piece.fold, at=at)
 
 

@@ -23,9 +23,9 @@ from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.row_loss import RowLoss
 from jaxreg.solvers.squares import Gram
 
-BLOCK_ROWS = 6144
+BLOCK_ROWS = 6144  # enough to hide the cost of a compiled call, which is made for each block
 BLOCK_PAIRS = 2**20  # entries of L″ in a block
-TILE_CELLS = 8
+TILE_CELLS = 8  # a pass for fewer takes no less time: it waits for memory
 TILE = 2**14  # values of z in one compiled call: enough to hide the call's own cost
 
 
@@ -182,9 +182,7 @@ class RowCost:
                 return self._in_tiles(_curvatures, z, y, weights)[0][cells]
             tile = np.resize(chosen, self.table.tile)
             return np.asarray(_curvatures(self.table.loss, z[tile], y, weights[tile])[0])[: len(chosen)]
-        return np.stack(
-            [_pairs(self.table.loss, *one, y) for one in zip(z[cells], weights[cells], strict=True)]
-        )
+        return np.stack([_pairs(self.table.loss, z[i], y, weights[i]) for i in range(len(z))[cells]])
 
     def lost(self) -> Any:
         """(G, A, p): what H's diagonal owes to rows whose curvature has since fallen under half."""
@@ -245,7 +243,7 @@ def _curvatures(loss: RowLoss, z: Array, y: Array, weights: Array) -> tuple[Arra
 
 
 @_compiled
-def _pairs(loss: RowLoss, z: Array, weights: Array, y: Array) -> Array:
+def _pairs(loss: RowLoss, z: Array, y: Array, weights: Array) -> Array:
     return _weighted(loss.hessians(z, y)[np.triu_indices(len(z))], weights)
 
 

@@ -14,7 +14,7 @@ from jaxreg.solvers.sparse.newton import PATIENCE, Round, Rules, Scales
 from jaxreg.solvers.sparse.pace import CHEAP, LONGEST, Pace
 
 MARGIN = 6  # a cell is done at tol / MARGIN, which allows for a shared Hessian
-ROUGH = 1e-2  # the error at which a cell is good enough to predict from
+NEAR = 1e-2  # the error at which a cell is good enough to predict from
 ROUNDS, FAILURES = 200, 3  # before a cell is given up, and of cells in a row before its track is
 ROUGH_STEPS = 4  # on a shared Hessian, where L″ jumps
 GRAM_ROUNDS = 12  # fewer, because the rows then take over
@@ -175,7 +175,7 @@ class Path:
         safe = self.theta[track[:, None, None], near[..., None], variables], self.value[here[0], near]
         attempt = int(self.rounds[here].max())
         rules = self._rules(len(track) * p * p * (self.rows + p), attempt)
-        enough = np.maximum(tol / MARGIN, ROUGH / 10 * ~self.wanted[cells])
+        enough = np.maximum(tol / MARGIN, NEAR / 10 * ~self.wanted[cells])
         # A cell that was near enough, but is still open, needs more digits to tell which variables are zero.
         finer = np.maximum(self.step[here] / 100, rules.eps**0.8 * (attempt < 2))
         aim = np.full(lams.shape, rules.eps**0.75) if null else np.minimum(enough, finer)
@@ -193,7 +193,7 @@ class Path:
         ever[variables] |= found.theta.any(axis=(0, 1))
         self.value[here], self.damping[here] = found.value, found.damping
         self.step[here], self.error[here] = found.step, error
-        self.known[here], self.settled[here] = settled | (found.step < ROUGH), settled
+        self.known[here], self.settled[here] = settled | (found.step < NEAR), settled
         self.open[here] = ~settled
         return found.steps
 
