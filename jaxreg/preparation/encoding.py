@@ -25,8 +25,11 @@ BLOCK_ROWS = 2**16
 THREADED_ROWS = 100_000  # shorter columns are copied faster than a thread starts
 
 
-def encode(preparation: Preparation, table: Table) -> tuple[np.ndarray, list[str]]:
-    """The features of every row of a new table, and notes on the cells that had to be filled."""
+def encode(preparation: Preparation, table: Table, every_gap: bool = True) -> tuple[np.ndarray, list[str]]:
+    """The features of every row of a new table, and notes on the cells that had to be filled.
+
+    Without `every_gap`, there is no note on a column whose gaps the model has learned from.
+    """
     values: list[Values] = []
     notes = []
     names = match([column.name for column in preparation.columns], table)
@@ -41,8 +44,9 @@ def encode(preparation: Preparation, table: Table) -> tuple[np.ndarray, list[str
             unseen = [level for level, code in zip(labels.levels, codes, strict=True) if code == UNSEEN]
             if unseen:
                 notes.append(f"{name!r}: {listing(unseen)} did not occur in training; read as the average.")
-        if not column.indicator and (count := int(gaps(values[-1]).sum())):
-            notes.append(f"{name!r}: {counted(count, 'gap')} filled with the training mean.")
+        if (every_gap or not column.indicator) and (count := int(gaps(values[-1]).sum())):
+            marked = ", and marked as in training" * column.indicator
+            notes.append(f"{name!r}: {counted(count, 'gap')} filled with the training mean{marked}.")
     return assemble(preparation, values), notes
 
 
@@ -64,7 +68,7 @@ def encode_python(preparation: Preparation, X: Any) -> Any:
         if len(sources) == preparation.feature_count and cells.dtype.kind in "biuf":
             return X
         columns = {name: _series(cells[:, j]) for j, name in enumerate(sources)}
-    features, notes = encode(preparation, Table("X", columns, "row {}".format))
+    features, notes = encode(preparation, Table("X", columns, "row {}".format), every_gap=False)
     for note in notes:
         warn(note)
     return features

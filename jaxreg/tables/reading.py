@@ -29,8 +29,10 @@ def read_table(path: Path | str, reading: Reading | None = None) -> Table:
     if path.suffix.lower() in PACKED:
         raise InputError(f"{path} is compressed. Unpack it first.")
     try:
+        if not path.exists():
+            raise InputError(f"there is no file {path}. Give the path of a table.")
         if not path.is_file():
-            raise InputError(f"there is no file {path}. Give the path of a table, not a folder or a pipe.")
+            raise InputError(f"{path} is a folder, a pipe or a device. Give the path of a file.")
         require_memory(MEMORY_PER_BYTE * path.stat().st_size, f"reading {path}")
         table = READERS.get(path.suffix.lower(), read_text)(path, reading)
     except InputError:

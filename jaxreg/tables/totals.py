@@ -10,6 +10,7 @@ from jaxreg.preparation.spelling import is_gap, is_number, tidy
 
 MOST_CLOSING_ROWS = 20
 ROUNDING = 0.01  # how far a sum or a mean, as it was printed, may be from the true one
+DWARFING = 2.5  # over the largest value above; a series that doubles reaches 2
 _TOTAL = (
     r"(?:grand |sub-?|overall |column )?"
     r"(?:totals?|totale|totaal|gesamt(?:summe|ergebnis)?|insgesamt|summe|итого|合計|合计)"
@@ -53,7 +54,7 @@ def _closing(columns: list[pl.Series], row: int, predicting: bool) -> str | None
     texts = [(column, column[row]) for column in columns if column.dtype == pl.String]
     words = [(column, cell) for column, cell in texts if cell and not is_gap(cell) and not is_number(cell)]
     if not words:
-        return None
+        return "a sum" if _is_bare_sum(columns, row) else None
     column, first = words[0]
     once, label = (column == first).sum() == 1, first.strip("*:. ")
     if is_total([cell for _, cell in words]) and (once or len(first.split()) <= 2):
@@ -72,12 +73,33 @@ def _closing(columns: list[pl.Series], row: int, predicting: bool) -> str | None
 
 def _sums_up(columns: list[pl.Series], row: int) -> bool:
     """Whether most numbers in a row are the sums, or the means, of those above."""
-    agreements = []
-    for column in columns:
-        numbers = column.str.replace(",", ".", literal=True) if column.dtype == pl.String else column
-        if column.dtype == pl.String or column.dtype.is_numeric():
-            values = numbers.cast(pl.Float64, strict=False).to_numpy()
-            above = values[:row][np.isfinite(values[:row])]
-            if np.isfinite(values[row]) and len(above) > 1:
-                agreements.append(np.isclose(values[row], [above.sum(), above.mean()], ROUNDING).any())
-    return agreements.count(np.True_) > len(agreements) / 2
+    agreements = [
+        any(np.isclose(value, [above.sum(), above.mean()], ROUNDING).any() for value, above in readings)
+        for column in columns
+        if (readings := _readings(column, row))
+    ]
+    return sum(agreements) > len(agreements) / 2
+
+
+def _is_bare_sum(columns: list[pl.Series], row: int) -> bool:
+    """With no label to go by, every number must be its column's sum, and two must dwarf the rows above."""
+    dwarfing = 0
+    for readings in filter(None, (_readings(column, row) for column in columns)):
+        sums = [(value, above) for value, above in readings if np.isclose(value, above.sum(), ROUNDING)]
+        if not sums:
+            return False
+        dwarfing += any(abs(value) > DWARFING * np.abs(above).max() for value, above in sums)
+    return dwarfing > 1
+
+
+def _readings(column: pl.Series, row: int) -> list[tuple[float, np.ndarray]]:
+    """The number in a row and those above it, under each decimal mark that gives some."""
+    spellings = [column] if column.dtype.is_numeric() else []
+    if column.dtype == pl.String:
+        spellings = [
+            column.str.replace_all(r"[,\s']", ""),
+            column.str.replace_all(r"[.\s']", "").str.replace(",", "."),
+        ]
+    numbers = (spelled.cast(pl.Float64, strict=False).to_numpy() for spelled in spellings)
+    pairs = ((values[row], values[:row][np.isfinite(values[:row])]) for values in numbers)
+    return [(value, above) for value, above in pairs if np.isfinite(value) and len(above) > 1]

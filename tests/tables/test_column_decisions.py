@@ -121,7 +121,8 @@ def test_a_new_table_is_prepared_as_the_training_table_was(loaded, tmp_path):
     (tmp_path / "new.csv").write_text("SEX;more;City;dose\nm;1;rome;\nf;2;Lima;2,5\n")
     columns, notes = predictions(fit, read_table(tmp_path / "new.csv"))
     expected = np.array([FEATURES[1], [2.5, 0, 0.2, 0.6, 0.2, 0, 0]]) @ fit.params.w + 0.5
-    assert np.allclose(columns["prediction"], expected) and "'Lima' did not occur" in notes[0]
+    assert np.allclose(columns["prediction"], expected)
+    assert "'dose': 1 gap filled" in notes[0] and "'Lima' did not occur" in notes[1]
 
 
 def test_levels_that_are_numbers_match_however_they_are_stored(loaded):

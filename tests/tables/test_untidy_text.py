@@ -157,6 +157,16 @@ def test_a_last_row_with_a_level_called_average_is_data(loaded):
     assert len(loaded("grade,x,y\n" + "good,1,2\npoor,3,3\n" * 3 + "average,4,1\n").y) == 7
 
 
+def test_an_unlabelled_last_row_of_sums_is_skipped(loaded):
+    data = loaded("x;shop;y\n" + "300,5;a;2\n400,5;b;3\n" * 3 + "2.103,0;;15\n")
+    assert data.y.tolist() == [2, 3] * 3 and "Skipped line 8, a sum." in data.notes
+
+
+def test_a_last_row_that_only_happens_to_be_a_sum_is_data(loaded):
+    assert len(loaded("x,y\n1,3\n1,3\n2,6\n4,12\n8,24\n").y) == 5
+    assert len(loaded("x,z,y\n" + "1,1,1\n2,2,2\n" * 3 + "9,9,4\n").y) == 7
+
+
 def test_subtotals_are_skipped_wherever_they_stand(loaded):
     data = loaded("shop,x,y\n" + "a,1,2\nb,3,3\nSubtotal,4,5\n" * 2)
     assert data.y.tolist() == [2, 3, 2, 3] and "Skipped 2 subtotals, from line 4." in data.notes
