@@ -14,7 +14,9 @@ def require_memory(needed: float, job: str, remedy: str = "Use fewer rows or col
 
     total = psutil.virtual_memory().total
     if needed > total:
-        raise InputError(f"{job} needs {_size(needed)}, and this machine has {_size(total)}. {remedy}")
+        raise InputError(
+            f"{job} needs {_size(needed)} of memory, more than this machine's {_size(total)}. {remedy}"
+        )
 
 
 def _size(count: float) -> str:

@@ -105,6 +105,6 @@ def _check_size(data: Data, dtype: np.dtype) -> None:
         for j in np.flatnonzero((sample > 0) & (sample < smallest) | (sample > largest)).tolist():
             if not smallest <= (size := float(np.abs(values[:, j : j + 1]).max())) <= largest:
                 raise InputError(
-                    f"the largest value of {name(j)} is {size:.1g}, and {dtype} allows sizes from "
+                    f"the largest value of {name(j)} is {size:.3g}, and {dtype} allows sizes from "
                     f"{smallest:g} to {largest:g}. Rescale it."
                 )

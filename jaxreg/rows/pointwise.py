@@ -12,6 +12,7 @@ from jaxreg.rows.compiling import ONE_CORE
 from jaxreg.rows.placement import Placement
 
 SMALL, LARGE = 2**13, 2**16  # entries of z in one call
+LARGEST = 2**22  # entries of the result, which may have k² for a row
 
 
 def per_row(f: Callable, placement: Placement, z: Any, *others: Any) -> Any:
@@ -21,7 +22,7 @@ def per_row(f: Callable, placement: Placement, z: Any, *others: Any) -> Any:
     """
     if isinstance(z, jax.Array):
         return _mapped(f, z, *map(placement.cast, others))
-    size = max(1, (LARGE if z.size > 4 * SMALL else SMALL) // z[0].size)
+    size = max(1, min((LARGE if z.size > 4 * SMALL else SMALL) // z[0].size, LARGEST // z[0].size ** 2))
 
     def padded(array: np.ndarray) -> np.ndarray:
         out = aligned((size, *array.shape[1:]), placement.dtype, np.empty)

@@ -4,10 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxreg.rows.grouping import total
 from jaxreg.rows.pointwise import per_row
 from jaxreg.rows.rows import Rows
 from jaxreg.solvers import lapack
 from jaxreg.solvers.row_loss import RowLoss
+
+BENDS = 2**22  # entries of the rows' L″ that are held at once
 
 
 class Inverse(NamedTuple):
@@ -27,12 +30,19 @@ def data_hessians(
 ) -> list[np.ndarray]:
     """Σ s L″ ⊗ x xᵀ for each vector of `counts`, as (k d, k d). For one output, `weights` is already s L″."""
     k = z.shape[1]
+    upper = np.triu_indices(k)
 
     def one_block(X: Any, index: np.ndarray, count: Any) -> tuple:
-        c = (weights[index] * count)[None]
-        if k > 1:
-            c = c * per_row(loss.hessian, rows.placement, z[index], y[index]).T[np.triu_indices(k)]
-        return (weighted_grams(X.T, c),)
+        c, size = weights[index] * count, max(1, BENDS // k**2)
+        if k == 1:
+            return (weighted_grams(X.T, c[None]),)
+        return total(
+            some_rows(X[i : i + size], index[i : i + size], c[i : i + size]) for i in range(0, len(c), size)
+        )
+
+    def some_rows(X: Any, index: np.ndarray, c: np.ndarray) -> tuple:
+        pairs = per_row(loss.hessian, rows.placement, z[index], y[index]).T[upper]
+        return (weighted_grams(X.T, c * pairs),)
 
     nothing = np.zeros((k * (k + 1) // 2, rows.width, rows.width))
     return [assembled(sums[0] if sums else nothing, k) for sums in rows.sums(one_block, counts, dtype)]

@@ -27,13 +27,17 @@ class Reduced:
     missed: float  # the size of the part of the rows' sketch that the columns leave out
     dual: np.ndarray  # (training rows, rank): from θ to each row's part in w
 
-    def rounding(self, piece: Piece) -> np.ndarray:
-        """The relative error that the reduction adds to the piece's cells. Their gradient misses it."""
-        lams, every = self.problem.lams[0, piece.at], np.arange(len(piece.at))
-        lost: Any = max(self._lost(piece, i) for i in {0, len(lams) - 1})
+    def rounding(self, lams: np.ndarray) -> np.ndarray:
+        """The relative error that forming the kernel adds to the curvature, at each λ."""
+        return self.doubt / (self.least + lams) if self.doubt else np.zeros_like(lams)
+
+    def error(self, piece: Piece) -> np.ndarray:
+        """The piece's own error, plus what its gradient on the few columns cannot see."""
+        count = len(piece.at)
+        lost: Any = max(self._lost(piece, i) for i in {0, count - 1})
         if not lost < self.problem.tol / 100:  # or else the ends of the path stand for the rest
-            lost = np.array([self._lost(piece, i) for i in every])
-        return lost + (self.doubt / (self.least + lams) if self.doubt else 0)
+            lost = np.array([self._lost(piece, i) for i in range(count)])
+        return piece.error + lost + self.rounding(self.problem.lams[0, piece.at])
 
     def _lost(self, piece: Piece, i: int) -> float:
         """λ w = −P⁻¹ Xᵀ s L′, so a direction of X that is too faint for the kernel still has a part in w."""

@@ -16,6 +16,8 @@ from jaxreg.solvers.guides import Guide, gains
 from jaxreg.solvers.terrain import Terrain
 
 LARGEST_FORMED = 2048  # parameters in a cell of several outputs
+MOST_OUTPUTS = 64  # beyond these, the k² entries of each row's L″ cost too much, however few the columns
+LEAST_SAMPLE = 32  # rows
 SAMPLED = 2**21  # entries of the rows' L″ that are averaged
 
 
@@ -36,7 +38,7 @@ class Factored:
 
 
 def is_needed(terrain: Terrain) -> bool:
-    return terrain.problem.k > 1 and terrain.size > LARGEST_FORMED
+    return terrain.problem.k > (1 if terrain.size > LARGEST_FORMED else MOST_OUTPUTS)
 
 
 def make(terrain: Terrain, bend: Bend, lams: np.ndarray) -> Guide:
@@ -81,7 +83,7 @@ def _mean_curvature(terrain: Terrain, z: np.ndarray, importance: np.ndarray) -> 
     A sample is noisy and can miss rare classes, so it is drawn towards a multiple of the identity.
     """
     k, cumulative = z.shape[1], np.cumsum(importance)
-    count = max(2 * k, min(len(z), SAMPLED // k**2))
+    count = max(LEAST_SAMPLE, min(len(z), SAMPLED // k**2))
     index = np.searchsorted(cumulative, (np.arange(count) + 0.5) / count * cumulative[-1]).clip(
         max=len(z) - 1
     )

@@ -89,8 +89,7 @@ def _wide(problem: Problem) -> Iterator[Piece]:
         reduced = kernel.reduce(problem.part(fold), shared, orthogonal=spectral)
         pieces = _direct(reduced.problem, False, reduced.orthogonal)
         return [
-            replace(piece, fold=fold, error=piece.error + reduced.rounding(piece), spread=spreads[fold])
-            for piece in pieces
+            replace(piece, fold=fold, error=reduced.error(piece), spread=spreads[fold]) for piece in pieces
         ]
 
     work = 10 * len(problem.y) ** 3 * (len(spreads) >= LANES)

@@ -35,7 +35,7 @@ def judge(
         if bounds is not None:
             remedy = f"The largest safe learning rate is {_rounded_down(2 / bounds[run[1]])}. {remedy}"
         if by_hand:
-            remedy += " A wrong gradient diverges at any rate: test yours with check_gradient."
+            remedy = f"Test your gradient with check_gradient: a wrong one diverges at any rate. {remedy}"
         if failed_at[run] == 1 and steps[run] == 0:
             remedy += " Check too that the gradient is finite at the start."
         when = f"by step {steps[run]}" if risen[run] else f"at step {failed_at[run]}"

@@ -289,7 +289,7 @@ def spoiled(array, at, value):
             {"X": pandas.DataFrame(spoiled(X, (7, 2), np.inf), columns=list("abcde"))},
             "inf in row 7, column 'c'",
         ),
-        ({"X": X * 1e-150}, "largest value of column 0 is 4e-150"),
+        ({"X": X * 1e-150}, "largest value of column 0 is 3.76e-150"),
         ({"X": X * 1e20, "dtype": "float32"}, "float32 allows sizes"),
         ({"X": spoiled(X, (1, 0), 1e30), "dtype": "float32"}, "column 0 overflow"),
         ({"weights": np.full(60, 1e-200)}, "largest value of weights"),

@@ -140,3 +140,10 @@ def test_wide_data_keeps_directions_too_faint_for_the_kernel(name, faint):
             getattr(jaxreg.formulas, f"{name}_hessian")(fit.params, X, y, lam), np.r_[db, dw]
         )
         assert np.linalg.norm(step[1:]) <= 1e-6 * np.linalg.norm(fit.params.w)
+
+
+def test_many_classes_on_one_column():
+    X, y = np.random.default_rng(0).normal(size=(600, 1)), np.arange(600) % 150
+    fit = jaxreg.fit(jaxreg.softmax(), X, y)
+    dw, db = jaxreg.formulas.softmax_gradient(fit.params, X, y, 1.0)
+    assert np.abs(np.r_[dw[0], db]).max() < 1e-7 and np.abs(fit.params.w).max() > 0.1

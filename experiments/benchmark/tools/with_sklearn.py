@@ -74,9 +74,9 @@ def _logistic_path(job: Job, settings: dict[str, Any], X: np.ndarray, y: np.ndar
     """LogisticRegressionCV's warm-started path, on one split that trains on every row."""
     split = [(np.arange(len(y)), np.unique(y, return_index=True)[1])]
     search = linear_model.LogisticRegressionCV(
-        Cs=1 / lams, cv=split, scoring=lambda *_: 0, refit=False, **settings
+        Cs=1 / lams, cv=split, scoring=lambda *_: 0, refit=False, use_legacy_attributes=False, **settings
     )
-    paths = np.stack([path[0] for path in search.fit(X, y).coefs_paths_.values()], axis=-1)
+    paths = search.fit(X, y).coefs_paths_[0, 0].swapaxes(1, 2)
     paths = paths if job.model == "softmax" else paths[..., 0]
     return paths[:, :-1], paths[:, -1]
 

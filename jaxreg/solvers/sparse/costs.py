@@ -25,6 +25,7 @@ from jaxreg.solvers.squares import Gram
 
 BLOCK_ROWS = 6144  # enough to hide the cost of a compiled call, which is made for each block
 BLOCK_PAIRS = 2**20  # entries of L″ in a block
+FEW_ENTRIES = 2**15  # of X times outputs; up to here, padding costs little beside the calls
 TILE_CELLS = 8  # a pass for fewer takes no less time: it waits for memory
 TILE = 2**14  # values of z in one compiled call: enough to hide the call's own cost
 
@@ -81,7 +82,8 @@ class Table:
         self.k = 1 if self.linear else problem.k
         used = np.flatnonzero(problem.train.any(axis=0))
         most = min(BLOCK_ROWS, max(2 * STRIP, BLOCK_PAIRS // self.k**2))
-        size = padded(math.ceil(len(used) / math.ceil(len(used) / most)), 2 * STRIP)
+        few_shapes = 2 * STRIP < len(used) < FEW_ENTRIES / (problem.rows.width * self.k)  # so fewer programs
+        size = padded(math.ceil(len(used) / math.ceil(len(used) / most)), (8 if few_shapes else 2) * STRIP)
         self.X = problem.rows.by_column(used, size)
         index = np.resize(used, (len(self.X), size))
         real = (np.arange(index.size) < len(used)).reshape(index.shape)
