@@ -152,7 +152,8 @@ def _geometric_mean(rows: list[Row]) -> str:
     bound = "at least " * any(row.rival.cut_at is not None for row in sweeps if row.ratio and row.rival)
     mean = statistics.geometric_mean(ratios)
     counted = f"{len(ratios)} of {len(sweeps)} sweeps"
-    return f"- Geometric mean of the ratio for {rows[0].ours.tool}, over {counted}: {bound}{mean:.2f}×."
+    both = f"{bound}{mean:.2f}× (median {statistics.median(ratios):.2f}×)"
+    return f"- Geometric mean of the ratio for {rows[0].ours.tool}, over {counted}: {both}."
 
 
 def _table(rows: Iterable[dict[str, str]]) -> str:
