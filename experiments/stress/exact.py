@@ -10,6 +10,7 @@ import numpy as np
 
 DIGITS = Context(prec=200, Emax=10**9, Emin=-(10**9))
 VANISHING = Decimal("1e-70")  # stands for a penalty of 0, whose answer is the limit of small ones
+MOST_TRIALS = 3000  # shortened steps for one answer
 _exact = np.vectorize(lambda value: Decimal(float(value)), otypes=[object])
 _exp = np.vectorize(lambda value: min(value, Decimal(10**6)).exp(Context(prec=60)), otypes=[object])
 _log = np.vectorize(lambda value: value.ln(Context(prec=60)), otypes=[object])
@@ -63,7 +64,8 @@ class Exact:
             true = self._minimize(Decimal(lam), given)
             (gap_b, gap_w), (size_b, size_w) = self._sizes(given - true), self._sizes(true)
             self.excess = float(self._cost(Decimal(lam), given) - self._cost(Decimal(lam), true))
-            self.scale = float(self.s.sum()) * max(size_w, self.unit) ** 2
+            curvature = self.s @ self.Y[:, 0] if self.model == "poisson" else self.s.sum()
+            self.scale = float(curvature) * max(size_w, self.unit) ** 2
         self.in_w = gap_w / max(size_w, 1e-6 * self.unit)
         return max(self.in_w, gap_b / max(np.hypot(size_b, size_w), self.unit))
 
@@ -76,6 +78,7 @@ class Exact:
     def _minimize(self, lam: Decimal, theta: np.ndarray) -> np.ndarray:
         """Newton steps with the signs held, cut where a weight reaches 0, and halved until they descend."""
         ridge, lasso = lam * self.ridge + self.ties, lam * self.lasso + 0 * theta
+        trials = 0
         for _ in range(400):
             slope, H = self._derivatives(theta)
             gradient = slope + ridge * theta
@@ -93,7 +96,9 @@ class Exact:
             reach = np.where(crossing, -theta / np.where(crossing, step, 1), Decimal(1))
             length, cost = reach.min(), self._cost(lam, theta)
             while self._cost(lam, theta + length * step) > cost + abs(cost) * Decimal("1e-55"):
-                length /= 2 if length > 1e-3 else 16
+                length, trials = length / (2 if length > 1e-3 else 16), trials + 1
+                if trials > MOST_TRIALS:
+                    raise ArithmeticError("the line search did not end")
             theta = np.where(crossing & (reach == length), Decimal(0), theta + length * step)
         raise ArithmeticError("Newton's method did not converge")
 

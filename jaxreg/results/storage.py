@@ -4,7 +4,6 @@ import datetime
 import json
 import os
 from collections.abc import Callable
-from dataclasses import asdict
 from decimal import Decimal
 from typing import Any
 
@@ -55,7 +54,7 @@ def to_json(record: dict[str, Any]) -> str:
         "classes": None if record["classes"] is None else _labels(record["classes"]),
         "params": {"dtype": w.dtype.name, "w": _numbers(w), "b": _numbers(b)},
         "inference": None if record["inference"] is None else _inference(*record["inference"]),
-        "preparation": None if record["preparation"] is None else asdict(record["preparation"]),
+        "preparation": None if record["preparation"] is None else _preparation(record["preparation"]),
     }
     lines = [f'  "{key}": {json.dumps(value, allow_nan=False)}' for key, value in document.items()]
     return "{\n" + ",\n".join(lines) + "\n}\n"
@@ -94,6 +93,10 @@ def _numbers(values: Any) -> Any:
     if finite.all():
         return array.tolist()
     return np.where(finite, array.astype(object), array.astype(str).astype(object)).tolist()
+
+
+def _preparation(preparation: Any) -> dict[str, Any]:
+    return {"columns": list(map(vars, preparation.columns)), "degree": preparation.degree}
 
 
 def _inference(dof: Any, errors: Any) -> dict[str, Any]:
