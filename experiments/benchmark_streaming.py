@@ -10,6 +10,7 @@ import argparse
 import tempfile
 import threading
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--features", type=int, default=500)
     parser.add_argument("--folder")
+    warnings.filterwarnings("ignore", "the best lam")
     options, rng = parser.parse_args(), np.random.default_rng(1)
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         z = write(Path(folder, "X.npy"), options.rows, options.features)
