@@ -92,7 +92,7 @@ def _shares(z: Array, y: Array) -> tuple[Array, Array, Array]:
 
 def _over_classes(combine: Any, values: Array) -> Array:
     k = values.shape[-2]
-    if k > FEW_OUTPUTS:
+    if k > FEW_OUTPUTS or (values.ndim == 2 and values.shape[1] > 1):
         return combine.reduce(values, axis=-2, keepdims=True)
     return reduce(combine, (values[..., j : j + 1, :] for j in range(k)))
 

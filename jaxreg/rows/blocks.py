@@ -59,6 +59,17 @@ class Blocks:
         )
         return lax.fori_loop(0, self.count.reshape(()), add, zeros)
 
+    def sum_and_map(self, f: Callable[[Array, Any], tuple], zeros: Any, column: Array) -> tuple[Any, Array]:
+        """On one device: the sum of f's first results, and `column` with its second, each (..., size)."""
+
+        def add(i: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
+            sums, rows = f(*self._block(i))
+            return jax.tree.map(jnp.add, carry[0], sums), lax.dynamic_update_index_in_dim(
+                carry[1], rows, i, 0
+            )
+
+        return lax.fori_loop(0, self.count.reshape(()), add, (zeros, column))
+
     def _block(self, i: Any) -> tuple[Array, Any]:
         def pick(array: Array) -> Array:
             return lax.dynamic_index_in_dim(array, i, keepdims=False)
@@ -104,12 +115,18 @@ def block_layout(m: int, width: int, on_host: bool, entries: int) -> tuple[int, 
     up to `entries`. Sizes avoid powers of two, at which the rows of a block evict each other from the cache.
     """
     if m <= 2048:
-        return (16, 128 + 8) if m * width < 2**17 else (1, padded(m) + 8)
+        return short_blocks(m) if m * width < 2**17 else (1, padded(m) + 8)
     most = 2 ** max(1, entries // width).bit_length() // 2
     if on_host:
         most = 512 if width < NARROW else 2048
     size = min(2 ** (m.bit_length() - 4), most) + 8
     return max(16, padded(-(-m // size))), size
+
+
+def short_blocks(m: int) -> tuple[int, int]:
+    """A layout for passes with one θ, whose blocks stay in the nearest caches. It has very few shapes."""
+    size = (128 if m <= 2048 else 256) + 8
+    return max(16, 4 ** (((m // size).bit_length() + 1) // 2)), size
 
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype, make: Callable = np.zeros) -> np.ndarray:

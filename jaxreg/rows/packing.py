@@ -19,7 +19,10 @@ FILLED = 1024  # rows transposed at a time, within the cache
 def pack(
     view: View, shard: Shard, place: Placement, index: np.ndarray, columns: Any, layout: tuple[int, int]
 ) -> Blocks:
-    """The shard's rows `index`, with the same rows of the pytree `columns`, in `layout` (blocks, size)."""
+    """The shard's rows `index`, with the same rows of the pytree `columns`, in `layout` (blocks, size).
+
+    Arrays that are made on the host stay there.
+    """
     (capacity, size), d = layout, len(view.centre) + 1
     count = -(-len(index) // size)
 
@@ -45,9 +48,7 @@ def pack(
 
         starts = [(i, row) for i in range(count) for row in range(0, size, FILLED)]
         list(in_lanes(fill, starts, place, min(size, FILLED) * d * 50, local=True))
-    return jax.device_put(
-        Blocks(X, jax.tree.map(in_blocks, columns), np.array([count], np.int32)), shard.device
-    )
+    return Blocks(X, jax.tree.map(in_blocks, columns), np.array([count], np.int32))
 
 
 @jax.jit

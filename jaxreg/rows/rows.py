@@ -132,18 +132,22 @@ class Rows:
         X gains zero columns, up to `padded_width`. `cells` is the number of z that a row will have.
         """
         if shares := self.unrolled_shares(index, cells):
-            layout, place = (1, padded(len(shares[0])) + 8), self.placement
-            return Unrolled(
-                tuple(pack(self._view, self._shards[0], place, i, columns, layout) for i in shares)
-            )
+            layout = 1, padded(len(shares[0])) + 8
+            unrolled = Unrolled(tuple(self.packed(i, columns, layout) for i in shares))
+            return jax.device_put(unrolled, self.placement.device)
         place, own = self.placement, [shard.own(index) for shard in self._shards]
         layout = block_layout(
             max(place.gathered(max(map(len, own)))), self.width, place.on_host, self._entries
         )
         parts = [
-            pack(self._view, s, place, i, columns, layout) for s, i in zip(self._shards, own, strict=True)
+            jax.device_put(pack(self._view, s, place, i, columns, layout), s.device)
+            for s, i in zip(self._shards, own, strict=True)
         ]
         return replace(jax.tree.map(lambda *arrays: place.joined(list(arrays)), *parts), mesh=place.mesh)
+
+    def packed(self, index: np.ndarray, columns: Any, layout: tuple[int, int]) -> Blocks:
+        """The same for one device, in a given `layout`, and left on the host for a single call."""
+        return pack(self._view, self._shards[0], self.placement, index, columns, layout)
 
     def unrolled_shares(self, index: np.ndarray, cells: int) -> list[np.ndarray]:
         """The rows of each part of `Unrolled` blocks; none where those would not pay."""

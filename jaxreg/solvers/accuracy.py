@@ -7,6 +7,9 @@ import numpy as np
 
 PROBES = 32  # rows of the sketch through which lengths are read
 SMALLEST_WEIGHTS = 1e-6  # of the target's unit: the error in smaller weights is measured against this
+RATE = 0.5  # proximal Newton steps on one Hessian go on while each is this much shorter than the last
+SHARE = 0.3  # the most of that Hessian that may be other than the cell's own
+TIE = 8  # a slope within this many rounding errors of its threshold is level with it
 
 
 def relative_error(step: tuple, answer: tuple, unit: Any) -> Any:
@@ -19,6 +22,11 @@ def relative_error(step: tuple, answer: tuple, unit: Any) -> Any:
     return xp.maximum(
         step_w / xp.maximum(w, SMALLEST_WEIGHTS * unit), step_b / xp.maximum(xp.hypot(b, w), unit)
     )
+
+
+def is_doubtful(lasso: Any, ridge: Any, noise: Any) -> Any:
+    """A zero that is level with its threshold is a tie, unless a ridge term or rounding says not."""
+    return (ridge > 0) | ((lasso > 0) & (lasso < 10 * TIE * noise))
 
 
 def sizes(readings: Any, axis: int | tuple[int, ...] = ()) -> tuple[Any, Any]:

@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxreg.rows.blocks import Blocks
 from jaxreg.rows.compiling import WIDE_VECTORS
 from jaxreg.solvers.accuracy import relative_error, sizes
-from jaxreg.solvers.row_loss import RowLoss, predictors
+from jaxreg.solvers.row_loss import RowLoss, predictors, weighted
 
 MEMORY = 6
 MOST_PRODUCTS = 500  # with the Hessian, for one Newton step
@@ -176,7 +176,7 @@ def _sum_over_rows(loss: RowLoss, blocks: Blocks, theta: Array, with_value: bool
         y, weights = columns[0], columns[1].T[:, None]
         z = predictors(theta, X)
         value, slope = loss.values(z, y), loss.slopes(z, y)
-        slope = jnp.where(weights[:, :, None] > 0, weights[:, :, None] * slope, 0)
+        slope = weighted(slope, weights[:, :, None])
         total = jnp.where(with_value & (weights > 0), weights * value, 0).sum(axis=-1)
         total = total if with_value else jnp.zeros_like(total)
         return (slope.reshape(-1, len(X)) @ X).reshape(theta.shape), jnp.stack([total, jnp.abs(total)])

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxreg.penalties import l2
 from jaxreg.rows.lanes import LANES, in_lanes
-from jaxreg.solvers import existence, kernel, smooth, sparse, squares
+from jaxreg.solvers import compact, existence, kernel, smooth, sparse, squares
 from jaxreg.solvers.columns import measure
 from jaxreg.solvers.conditioning import recondition
 from jaxreg.solvers.problem import Piece, Problem
@@ -19,6 +19,24 @@ NEARLY_SQUARE = 1.3  # columns for each row, up to which a single solve gains no
 
 def solve(problem: Problem) -> Iterator[Piece]:
     """Answers for the problem's cells. A cell may come twice; the one with the smaller error stands."""
+    positive = np.count_nonzero(problem.lams[0])
+    small = positive and compact.suits(problem)
+    pieces = compact.solve(replace(problem, lams=problem.lams[:, :positive])) if small else []
+    if not pieces:
+        yield from _general(problem)
+        return
+    yield from (piece for piece in pieces if len(piece.at))
+    left = np.ones(problem.lams.shape, bool)
+    for piece in pieces:
+        left[piece.fold, piece.at] = False
+    if left.any():
+        folds, at = np.flatnonzero(left.any(axis=1)), np.flatnonzero(left.any(axis=0))
+        for piece in _general(problem.part(folds, at).quiet):
+            yield replace(piece, fold=folds[piece.fold], at=at[piece.at])
+    problem.advance(problem.lams[:, positive:].size)
+
+
+def _general(problem: Problem) -> Iterator[Piece]:
     if problem.model.penalty.ratio == 0:
         yield from _ridge(problem)
         return

@@ -96,6 +96,11 @@ class Derivatives:
         return jnp.stack([self.loss.slopes(*row), self.loss.estimated_curvatures(*row)])[..., 0]
 
 
+def weighted(terms: Array, weights: Array) -> Array:
+    """A row of weight 0 may overflow."""
+    return jnp.where(weights > 0, weights * terms, 0)
+
+
 def predictors(theta: Array, X: Array) -> Array:
     """z (..., k, rows) for θ (..., k, d), as one product."""
     return (theta.reshape(-1, theta.shape[-1]) @ X.T).reshape(*theta.shape[:-1], -1)

@@ -1,5 +1,6 @@
 """Squared loss with an L2 penalty: one pass for the Gram matrices, then one factorization for each fold."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -25,6 +26,12 @@ class Gram(NamedTuple):
     Xy: np.ndarray  # (d, k)
     yy: np.ndarray  # (k,)
     X: np.ndarray  # (d,)
+
+    def squared_error(self, theta: np.ndarray, problem: Problem) -> np.ndarray:
+        """(L, k): Σ s (z − y)² over these rows, for θ (L, k, d); NaN where that cancels."""
+        total = self.yy + np.vecdot(theta, _times(theta, self.XX) - 2 * self.Xy.T)
+        rounding = problem.rows.placement.eps * (self.yy + theta**2 @ np.diag(self.XX))
+        return np.where(rounding <= SCORE_ACCURACY * problem.tol * total, total, np.nan)
 
 
 def grams(problem: Problem, counts: np.ndarray) -> list[Gram]:
@@ -81,7 +88,9 @@ def _coefficients(B: np.ndarray, f: np.ndarray, projected: np.ndarray) -> Callab
 
 def _times(stack: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """stack @ matrix as one product; NumPy would make one for each leading index."""
-    return np.tensordot(stack, matrix, 1)
+    flat = stack.reshape(math.prod(stack.shape[:-1]), len(matrix))
+    product = flat @ matrix.reshape(len(matrix), math.prod(matrix.shape[1:]))
+    return product.reshape(*stack.shape[:-1], *matrix.shape[1:])
 
 
 @dataclass

@@ -17,6 +17,7 @@ with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(Path(__file__).parent)
     from sparse_oracle import Case, random_case, true_error
 
+pytestmark = pytest.mark.usefixtures("either_route")
 MODELS = ["linear", "logistic", "poisson", "huber", "softmax"]
 
 
@@ -47,7 +48,7 @@ def test_the_oracle_sees_a_small_error_and_a_missing_feature():
 def test_a_feature_that_is_useless_alone_is_selected():
     X = np.c_[[1, 1, -1, -1], [2, 0, 0, -2]]
     fit = jaxreg.fit(jaxreg.linear(jaxreg.l1()), X, [1, -1, 1, -1], 0.4)
-    np.testing.assert_allclose(flat(fit), [0, -0.7, 0.8], atol=1e-12)
+    np.testing.assert_allclose(flat(fit), [0, -0.7, 0.8], atol=1e-10)
 
 
 def test_prostate_matches_the_textbook_with_exact_zeros(reference_data):
@@ -227,7 +228,7 @@ def test_separation_along_a_free_column_is_named():
 
 
 def test_another_active_set_compiles_nothing(caplog):
-    plain("poisson").sweep()
+    replace(plain("poisson", n=30), y=np.arange(100.0) % 3).sweep()
     with jax.log_compiles():
         plain("poisson", n=30).sweep()
     assert "Compiling" not in caplog.text

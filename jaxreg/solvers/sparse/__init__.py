@@ -65,7 +65,7 @@ def _pieces(problem: Problem, by_gram: bool) -> list[Piece]:
         error, done = np.max(errors[mine], axis=0), np.all(settled[mine], axis=0)
         piece = Piece(f, np.arange(L), problem.rows, None, stored(theta), error, done, columns[f].spread)
         pieces.append(
-            replace(piece, squared_error=_squared_error(problem, theta, tests[f])) if tests else piece
+            replace(piece, squared_error=tests[f].squared_error(theta, problem)) if tests else piece
         )
     return pieces
 
@@ -103,10 +103,3 @@ def _batches(problem: Problem, by_gram: bool) -> tuple[list[Path], list[Columns]
         count = min(count, max(LANES, F * targets // TOGETHER))
     count -= count % LANES * (count > LANES)  # an odd one out would leave a lane idle
     return [path(numbers) for numbers in np.array_split(np.arange(F * targets), count)], columns, grams[F:]
-
-
-def _squared_error(problem: Problem, theta: np.ndarray, test: squares.Gram) -> np.ndarray:
-    """(L, k): Σ s (z − y)² over the test rows; NaN where that cancels."""
-    total = test.yy + np.vecdot(theta, np.tensordot(theta, test.XX, 1) - 2 * test.Xy.T)
-    rounding = problem.rows.placement.eps * (test.yy + theta**2 @ np.diag(test.XX))
-    return np.where(rounding <= squares.SCORE_ACCURACY * problem.tol * total, total, np.nan)

@@ -20,7 +20,7 @@ from jaxreg.rows.compiling import ONE_CORE
 from jaxreg.rows.rows import STRIP
 from jaxreg.solvers.hessians import assembled, pair_numbers, weighted_grams
 from jaxreg.solvers.problem import Problem
-from jaxreg.solvers.row_loss import RowLoss
+from jaxreg.solvers.row_loss import RowLoss, weighted
 from jaxreg.solvers.squares import Gram
 
 BLOCK_ROWS = 6144  # enough to hide the cost of a compiled call, which is made for each block
@@ -228,27 +228,22 @@ _compiled = partial(jax.jit, static_argnums=0, compiler_options=ONE_CORE)
 
 @_compiled
 def _slopes(loss: RowLoss, z: Array, y: Array, weights: Array) -> tuple[Array]:
-    return (_weighted(loss.slopes(z, y), weights[:, None]),)
+    return (weighted(loss.slopes(z, y), weights[:, None]),)
 
 
 @_compiled
 def _slopes_and_values(loss: RowLoss, z: Array, y: Array, weights: Array) -> tuple[Array, Array]:
     """The second is (cells, 2): Σ s L, and the size of its terms."""
-    values = _weighted(loss.values(z, y), weights)
+    values = weighted(loss.values(z, y), weights)
     sums = jnp.stack([values, jnp.abs(values)], axis=1) @ jnp.ones(z.shape[-1], z.dtype)
-    return _weighted(loss.slopes(z, y), weights[:, None]), sums
+    return weighted(loss.slopes(z, y), weights[:, None]), sums
 
 
 @_compiled
 def _curvatures(loss: RowLoss, z: Array, y: Array, weights: Array) -> tuple[Array]:
-    return (_weighted(loss.curvatures(z, y), weights[:, None]),)
+    return (weighted(loss.curvatures(z, y), weights[:, None]),)
 
 
 @_compiled
 def _pairs(loss: RowLoss, z: Array, y: Array, weights: Array) -> Array:
-    return _weighted(loss.hessians(z, y)[np.triu_indices(len(z))], weights)
-
-
-def _weighted(terms: Array, weights: Array) -> Array:
-    """A held-out row may overflow."""
-    return jnp.where(weights > 0, weights * terms, 0)
+    return weighted(loss.hessians(z, y)[np.triu_indices(len(z))], weights)

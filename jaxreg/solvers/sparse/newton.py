@@ -7,17 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreg.solvers.accuracy import relative_error
+from jaxreg.solvers.accuracy import RATE, SHARE, TIE, is_doubtful, relative_error
 from jaxreg.solvers.sparse.costs import GramCost, Point, RowCost
 from jaxreg.solvers.sparse.quadratic import Minimum, Tableau
 
 PATIENCE = 12  # steps on one Hessian
-RATE = 0.5  # they go on while each is this much shorter than the last
 PROBES = 3  # random vectors that measure how the inverse Hessian magnifies rounding
 SMALL_STEP = 0.05  # relative; at a first attempt, shorter steps are taken without a look at the cost
 MEMORY = 4  # steps that are mixed to correct for a shared Hessian
-SHARE = 0.3  # the most of a Hessian that may be other than the cell's own
-TIE = 8  # a slope within this many rounding errors of its threshold is level with it
 
 
 class Scales(NamedTuple):
@@ -153,9 +150,8 @@ class Round:
         The error is infinite unless the cell's own Hessian is a fair share of the one in use.
         """
         rules, scales = self.rules, self.scales
-        # A zero that is level with its threshold is a tie, unless a ridge term or rounding says not.
-        blurred = (self.lasso > 0) & (self.lasso < 10 * TIE * noise)
-        doubtful, active = best.marginal & scales.live & ((self.ridge > 0) | blurred), best.theta != 0
+        doubtful = best.marginal & scales.live & is_doubtful(self.lasso, self.ridge, noise)
+        active = best.theta != 0
         hidden, variance = self._magnified(tableau, active | doubtful, noise * (1 + TIE * doubtful))
         softness = variance * scales.rms**2
         in_z = rules.eps * np.linalg.norm(theta * scales.rms, axis=-1) * np.sqrt(self.steepest)

@@ -13,7 +13,7 @@ from jaxreg.rows.pointwise import per_row
 from jaxreg.solvers.bends import bend_at
 from jaxreg.solvers.hessians import data_hessians
 from jaxreg.solvers.problem import Problem
-from jaxreg.solvers.row_loss import RowLoss
+from jaxreg.solvers.row_loss import RowLoss, weighted
 from jaxreg.solvers.sparse.costs import Point
 
 
@@ -25,7 +25,7 @@ class _Weighted:
 
     def __call__(self, z: Array, y: Array, weight: Array) -> Array:
         value, slope = jax.value_and_grad(self.loss)(z, y)
-        return jnp.where(weight > 0, weight * jnp.append(value, slope), 0)
+        return weighted(jnp.append(value, slope), weight)
 
 
 class PassCost:
@@ -45,13 +45,13 @@ class PassCost:
         (G, A, _), rows, k = theta.shape, self.rows, self.k
         self.theta = np.zeros((G, A, k, rows.width))
         self.theta.reshape(G, A, -1)[..., self.variables] = theta
-        lifted, weighted = rows.lift(self.theta.reshape(-1, rows.width).T), _Weighted(self.loss)
+        lifted, each = rows.lift(self.theta.reshape(-1, rows.width).T), _Weighted(self.loss)
 
         def one_block(X: Any, index: np.ndarray) -> tuple:
             y = self.problem.y[index]
             y = y.reshape(len(y), -1)[:, self.targets].repeat(A) if self.linear else y.repeat(G * A, axis=0)
             terms = per_row(
-                weighted, rows.placement, (X @ lifted).reshape(-1, k), y, self.weights.T[index].repeat(A)
+                each, rows.placement, (X @ lifted).reshape(-1, k), y, self.weights.T[index].repeat(A)
             )
             terms = terms.reshape(len(X), G, A, 1 + k)
             value, slope = terms[..., 0], terms[..., 1:]
