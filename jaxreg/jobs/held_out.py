@@ -29,12 +29,15 @@ class Predictor:
     def chunks(self, size: int) -> Iterator[Callable[[Any, np.ndarray], Any]]:
         """For a few cells at a time, the function from a block of rows to its z − shift, (rows, cells, k)."""
 
-        def predict(theta: Any, X: Any, index: np.ndarray) -> Any:
-            return (X @ theta).reshape(len(X), -1, len(self.shift))
+        def predict(theta: Any, columns: Any, X: Any, index: np.ndarray) -> Any:
+            return (X[:, columns] @ theta).reshape(len(X), -1, len(self.shift))
 
         for start in range(0, self.count, max(1, size)):
             theta = self.theta(np.arange(start, min(self.count, start + max(1, size))))
-            yield partial(predict, self.rows.lift(theta.reshape(-1, theta.shape[-1]).T))
+            theta = theta.reshape(-1, theta.shape[-1])
+            used = np.flatnonzero(theta.any(axis=0))
+            columns = used if self.rows.placement.on_host and 4 * len(used) < theta.shape[1] else slice(None)
+            yield partial(predict, self.rows.lift(theta[:, columns].T), columns)
 
     def at(self, index: np.ndarray, size: int) -> Iterator[np.ndarray]:
         return (self.rows.map(predict, index) + self.shift for predict in self.chunks(size))

@@ -69,8 +69,8 @@ def _checksum(task: Task) -> list:
         values = chunk.reshape(len(chunk), -1)
         # Sums of bits see the last digit, but two changes of sign cancel there. The projection sees those.
         bits = values.view(f"u{chunk.itemsize}")
-        waves = np.cos(np.arange(len(chunk)), dtype=np.promote_types(chunk.dtype, np.float32))
-        sums = bits.sum(axis=1, dtype=np.uint64), waves @ values
+        waves = np.cos(np.arange(len(chunk), dtype=np.float32))
+        sums = np.einsum("ij->i", bits, dtype=np.uint64), waves @ values
         return chunk.shape, *map(zlib.crc32, sums)
 
     return list(in_lanes(digest, chunks, task.placement, 10 * chunks[0].size))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,13 +20,15 @@ from jaxreg.snapshot import original
 EAGER_ENTRIES = 2**22  # a larger path over several targets is computed only when asked for
 
 
-@dataclass(frozen=True)
-class Point:
+class Point(NamedTuple):
     """One λ on all rows. `params(targets)` has w of shape (k, n) and b of shape (k,)."""
 
     params: Callable[[Any], Params]
     loss: np.ndarray  # the mean loss: for each target of `linear`, and otherwise one number
     error: float = np.inf
+
+    def with_error(self, error: float) -> "Point":
+        return Point(self.params, self.loss, error)
 
 
 def is_lazy(task: Task, count: int) -> bool:
@@ -127,7 +129,7 @@ class Path:
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the parameters, and nothing from which the rows could be had."""
-        held = [p and replace(p, params=partial(_selected, p.params(slice(None)))) for p in self.points]
+        held = [p and p._replace(params=partial(_selected, p.params(slice(None)))) for p in self.points]
         return {**self.__dict__, "points": held, "infer": None}
 
 

@@ -17,6 +17,8 @@ from jaxreg.progress import progress
 from jaxreg.rows.rows import Rows
 from jaxreg.scores import Score
 
+WORKSPACE = 2**16  # scores in one temporary array
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -44,11 +46,11 @@ class Survey:
         folds, share = len(self.fold_weights), self.fold_weights / self.fold_weights.sum()
         if folds == 0:
             return np.full_like(self.train_score, np.nan), np.full_like(self.train_score, np.nan)
-        mean = np.array([share @ scores for scores in self.scores])
+        mean = share @ self.scores
         size = np.where(mean != 0, np.abs(mean), 1)  # keeps the squares in range
-        variance = np.array(
-            [share @ ((s - c) / u) ** 2 for s, c, u in zip(self.scores, mean, size, strict=True)]
-        )
+        step = max(1, WORKSPACE // self.scores[0].size)  # leave-one-out has a fold for every row
+        parts = (slice(i, i + step) for i in range(0, len(mean), step))
+        variance = np.vstack([share @ ((self.scores[i] - mean[i, None]) / size[i, None]) ** 2 for i in parts])
         return mean, size * np.sqrt(variance / (folds - 1)) if folds > 1 else np.full_like(mean, np.nan)
 
     def joined(self, other: "Survey") -> "Survey":
@@ -125,7 +127,8 @@ def run(task: Task, lams: np.ndarray, plan: Plan) -> Survey:
             _finish_single_rows(cells, rows, plan, factors, closed, advance)
 
     good = cells.converged
-    points = [replace(found[i], error=cells.error[i, -1]) if good[i, -1] else None for i in range(len(lams))]
+    errors = np.where(good[:, -1], cells.error[:, -1], np.inf).tolist()
+    points = [found[i].with_error(error) if error < np.inf else None for i, error in enumerate(errors)]
     if rows is not None:
         scores, fold_weights = rows.scores()
     elif plan.validation is not None:

@@ -209,7 +209,8 @@ class Rows:
     def _split(self, index: np.ndarray) -> Iterable[np.ndarray]:
         if self.placement.on_host:
             size = max(BLOCK_ENTRIES // self.width, min(self.width, 1024) * (self.width <= 8192), 1)
-            return np.array_split(index, -(-len(index) // min(size, 8192))) if len(index) else []
+            count = -(-len(index) // min(size, 8192))
+            return np.array_split(index, count) if count > 1 else [index] * count
         # An accelerator compiles each operation for each shape, so every size is a power of 8.
         parts: list[np.ndarray] = []
         size = 8 ** (max(1, self._entries // self.width).bit_length() // 3)

@@ -50,7 +50,8 @@ def device_block(values: Any, index: Any, shift: Any, factor: Any, intercept: An
 
 def rows_of(values: np.ndarray, index: np.ndarray) -> np.ndarray:
     """values[index], without a copy where the rows are consecutive."""
-    return values[as_slice(index)]
+    at = as_slice(index)
+    return values.take(index, axis=0) if at is index and values.flags.c_contiguous else values[at]
 
 
 def as_slice(index: np.ndarray) -> np.ndarray | slice:

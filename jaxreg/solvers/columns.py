@@ -78,27 +78,19 @@ def varying(rows: Rows, spread: Moments) -> np.ndarray:
 
 def describe(problem: Problem, fold: int, spread: Moments, probes: int) -> Columns:
     rows, basis, n = problem.rows, problem.basis, len(spread.sd)
-    live, rms = varying(rows, spread), np.hypot(spread.mean, spread.sd)
-    noise = rows.placement.eps * np.r_[1.0, rms]
+    rms, ridge, lasso = np.zeros((3, 1 + n))
+    rms[0], rms[1:] = 1, np.hypot(spread.mean, spread.sd)
+    live, noise = np.append(rows.intercept, varying(rows, spread)), rows.placement.eps * rms
     if basis is None:
-        (ridge, lasso), gauge = (
-            penalty_scales(problem.model, problem.standardize, spread.sd),
-            sketch(probes, n) * spread.sd,
-        )
+        ridge[1:], lasso[1:] = penalty_scales(problem.model, problem.standardize, spread.sd)
+        lengths = sketch(probes, n) * spread.sd
     else:
-        ridge, lasso, gauge, noise = basis.penalty, np.zeros(n), basis.gauge, noise + np.r_[0, basis.noise]
-    live = np.r_[rows.intercept, live]
-    return Columns(
-        spread=spread,
-        total=spread.total,
-        rms=np.r_[1.0, rms],
-        live=live,
-        ridge=np.r_[0, ridge],
-        lasso=np.r_[0, lasso],
-        gauge=np.vstack([np.r_[1.0, spread.mean], np.c_[np.zeros(len(gauge)), gauge]]) * live,
-        noise=noise * live,
-        unit=target_unit(problem, problem.weights * problem.train[fold]),
-    )
+        ridge[1:], lengths = basis.penalty, basis.gauge
+        noise[1:] += basis.noise
+    gauge = np.zeros((1 + len(lengths), 1 + n))
+    gauge[0, 0], gauge[0, 1:], gauge[1:, 1:] = 1, spread.mean, lengths
+    unit = target_unit(problem, problem.weights * problem.train[fold])
+    return Columns(spread, spread.total, rms, live, ridge, lasso, gauge * live, noise * live, unit)
 
 
 def target_unit(problem: Problem, weights: np.ndarray) -> np.ndarray:

@@ -121,6 +121,8 @@ class Shape(NamedTuple):
 def probe(problem: Problem) -> Shape:
     """Known for the built-in losses. A user's own is tried at many z, on a sample of the targets."""
     name, k = problem.model.name, problem.k
+    if name in ("linear", "huber"):  # a typical y has been taken out
+        return Shape(True, False, np.zeros(k), ROUGHNESS[name])
     weights = problem.weights * problem.train[-1]
     y, share = problem.y[weights > 0], weights[weights > 0] / weights.sum()
     if name == "custom":
@@ -129,7 +131,7 @@ def probe(problem: Problem) -> Shape:
         odds = np.log(np.bincount(y.astype(int), share, max(k, 2)))
         start = odds - odds.mean() if name == "softmax" else odds[1:] - odds[0]
     else:
-        start = np.log([share @ y]) if name == "poisson" else np.zeros(k)
+        start = np.log([share @ y])
     start = np.nan_to_num(start, neginf=0, posinf=0) * problem.rows.intercept
     return Shape(True, name == "softmax", start, ROUGHNESS[name])
 

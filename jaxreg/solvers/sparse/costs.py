@@ -87,6 +87,7 @@ class Table:
         self.X = problem.rows.by_column(used, size)
         index = np.resize(used, (len(self.X), size))
         real = (np.arange(index.size) < len(used)).reshape(index.shape)
+        self.filled = real.sum(axis=1)
         self.y = problem.y[index].astype(self.X.dtype)
         self.weights = (
             ((problem.weights * problem.train)[:, index] * real).astype(self.X.dtype).swapaxes(0, 1)
@@ -203,15 +204,14 @@ class RowCost:
     @staticmethod
     def whole_gradients(costs: list) -> list[np.ndarray]:
         """(G, A, k d) for each cost, as last evaluated. They share one pass, since reading X is dear."""
-        blocks, narrow = costs[0].table.X, [cost for cost in costs if cost.X is not cost.table.X]
+        table, narrow = costs[0].table, [cost for cost in costs if cost.X is not cost.table.X]
         if narrow:
             slopes = (np.concatenate(block) for block in zip(*(cost.slopes for cost in narrow), strict=True))
-            whole = reduce(
-                np.add, (X @ r.reshape(-1, X.shape[1]).T for X, r in zip(blocks, slopes, strict=True))
-            )
+            parts = zip(table.X, slopes, table.filled, strict=True)
+            whole = reduce(np.add, (r.reshape(-1, X.shape[1])[:, :n] @ X[:, :n].T for X, r, n in parts))
             ends = np.cumsum([cost.gradient[..., 0].size for cost in narrow])
-            for cost, part in zip(narrow, np.split(whole.T, ends[:-1]), strict=True):
-                cost.gradient = np.ascontiguousarray(part, float)
+            for cost, part in zip(narrow, np.split(whole, ends[:-1]), strict=True):
+                cost.gradient = np.asarray(part, float)
         return [cost.gradient.reshape(*cost.shape, -1) for cost in costs]
 
     def _in_tiles(self, f: Callable, z: np.ndarray, y: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:

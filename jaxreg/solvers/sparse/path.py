@@ -206,13 +206,16 @@ class Path:
         variables: np.ndarray,
     ) -> np.ndarray:
         """(G, A): no slope outside the working set can reach its threshold, even if it moves by `drift`."""
-        urge = np.abs(gradient)
-        urge += drift[..., None] * self.scales.rms[track, None]
-        urge *= self.lightness[track, None]
-        urge /= lams[..., None]
-        urge[..., variables] = 0
-        self.missed = urge.max(axis=(0, 1))
-        return urge.max(axis=-1) <= 1
+        lightness, rms = self.lightness[track], self.scales.rms[track]
+        steepest = np.maximum(gradient.max(axis=1), -gradient.min(axis=1))
+        bound = (steepest + drift.max(axis=1, keepdims=True) * rms) * lightness / lams.min(axis=1)[:, None]
+        self.missed = bound.max(axis=0)
+        self.missed[variables] = 0
+        near = np.flatnonzero(~(self.missed <= LIKELY))  # only these are worth a look at each cell
+        urge = np.abs(gradient[..., near]) + drift[..., None] * rms[:, None, near]
+        urge *= lightness[:, None, near] / lams[..., None]
+        self.missed[near] = urge.max(axis=(0, 1))
+        return urge.max(axis=-1, initial=0) <= 1
 
     def _rules(self, work: float, attempt: int) -> Rules:
         """For a round whose Hessians take `work` operations."""
