@@ -60,9 +60,8 @@ def as_returned(params: Params, outputs: tuple[int, ...]) -> Params:
 
 def _checksum(task: Task) -> list:
     """Of X and y, far quicker than a hash. The weights are the job's own copy; a JAX array cannot change."""
-    arrays = [
-        a.T if a.flags.f_contiguous else a for a in (task.data.X, task.data.y) if isinstance(a, np.ndarray)
-    ]
+    arrays = [a for a in (task.data.X, task.data.y) if isinstance(a, np.ndarray)]
+    arrays = [a.T if a.flags.f_contiguous and a[0].size > len(a) else a for a in arrays]
     chunks = [part for a in arrays for part in np.array_split(a, -(-a.size // CHUNK_ENTRIES))]
 
     def digest(chunk: np.ndarray) -> tuple:

@@ -5,6 +5,7 @@ This module is plain data. Those beside it read cells, and import polars, so the
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from jaxreg.errors import InputError
@@ -74,6 +75,6 @@ class Preparation:
         if self.feature_count != len(feature_names or ()) or self.feature_names != feature_names:
             raise InputError("its columns do not give feature_names")
 
-    @property
+    @cached_property
     def _plain_names(self) -> list[str]:
         return [name for column in self.columns for name in column.feature_names]

@@ -70,7 +70,7 @@ def read_numbers(
     """A column as float64, with null for a gap. Any other text is an error that names its cell."""
     column = table.columns[name]
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
-        numbers = column.cast(pl.Float64)
+        numbers = column if column.dtype == pl.Float64 else column.cast(pl.Float64)
     else:
         numbers = _parse(table, name, unit, remedy)
     if abs(float(numbers.sum())) < LARGEST:  # the quickest scan that NaN or infinity would spoil

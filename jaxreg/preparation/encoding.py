@@ -99,19 +99,21 @@ def assemble(
         f"the matrix of {m:,} rows and {n:,} features",
         "Lower --degree, or --drop the columns with many levels.",
     )
-    starts = [0, *accumulate(len(column.feature_names) for column in preparation.columns)]
+    starts = [0, *accumulate(len(column.means) + column.indicator for column in preparation.columns)]
     X = np.empty((m, starts[-1]), order="F")  # each column is one contiguous copy
     per_column(m, partial(_fill, keep), preparation.columns, values, [X[:, a:b] for a, b in pairwise(starts)])
     return X if preparation.degree == 1 else polynomial(X, preparation.degree)
 
 
 def _fill(keep: np.ndarray | None, column: Column, values: Values, features: np.ndarray) -> None:
+    if isinstance(values, pl.Series):
+        _copy(values, keep, features[:, 0])
+        if not (column.indicator or values.has_nulls()):
+            return
     rows = slice(None) if keep is None else keep
     missing, plain = gaps(values)[rows], features[:, : len(column.means)]
-    if isinstance(values, pl.Series):
-        _copy(values, keep, plain[:, 0])
-        unknown = missing
-    else:
+    unknown = missing
+    if isinstance(values, np.ndarray):
         codes = values[rows]
         for j, level in enumerate(column.coded_levels):
             plain[:, j] = codes == level
@@ -123,9 +125,9 @@ def _fill(keep: np.ndarray | None, column: Column, values: Values, features: np.
 
 def _copy(values: pl.Series, keep: np.ndarray | None, out: np.ndarray) -> None:
     """The reader leaves a column in many pieces. Joining them a block at a time keeps the work in cache."""
-    at = 0
-    for start in range(0, len(values), BLOCK_ROWS):
-        block = values.slice(start, BLOCK_ROWS).rechunk().to_numpy()
+    at, m = 0, len(out if keep is None else keep)
+    for start in range(0, m, BLOCK_ROWS):
+        block = (values.slice(start, BLOCK_ROWS).rechunk() if m > BLOCK_ROWS else values).to_numpy()
         if keep is not None:
             block = block[keep[start : start + BLOCK_ROWS]]
         out[at : at + len(block)] = block

@@ -71,7 +71,7 @@ def learn(
     some = None if keep.all() else keep
     described = per_column(len(keep), partial(_describe, keep=some, weights=weights), usable)
     notes += [note for _, _, decisions in described for note in decisions]
-    columns = {column: values for column, values, _ in described if column.feature_names}
+    columns = {column: values for column, values, _ in described if column.means or column.indicator}
     if not columns:
         raise InputError(f"{table.source} has no column left to use as a feature. {' '.join(notes[:5])}")
     preparation = Preparation(tuple(columns), degree)
@@ -97,7 +97,7 @@ def _read(table: Table, name: str, keep: np.ndarray, chosen: bool, categorical: 
     if kind == "number" and not categorical:
         remedy = "Correct or empty the cell, --drop the column, or fit it as labels with --categorical."
         values = cells.read_numbers(table, name, unit, remedy)
-        if not (keep & ~gaps(values)).any():
+        if values.has_nulls() and gaps(values)[keep].all():
             return _UNUSABLE["empty"]
         if (
             judged
@@ -139,14 +139,18 @@ def _describe(
     found: _Found, keep: np.ndarray | None, weights: np.ndarray | None
 ) -> tuple[Column, Values, list[str]]:
     """A column's record, its values with codes that count only the levels in use, and the decisions."""
-    values, missing = found.values, gaps(found.values)
+    values = found.values
+    if isinstance(values, pl.Series) and keep is None and weights is None:
+        mean: Any = values.mean()
+        column = Column(found.name, (mean,), values.has_nulls(), unit=found.unit)
+        return column, values, found.notes + _decisions(column, values.null_count())
+    missing = gaps(values)
     present, count = ~missing, int(np.count_nonzero(missing if keep is None else missing & keep))
     if keep is not None:
         present &= keep
     shares = None if weights is None or not weights[present].any() else weights[present]
     if isinstance(values, pl.Series):
-        whole = keep is None and shares is None
-        mean: Any = values.mean() if whole else np.average(values.to_numpy()[present], weights=shares)
+        mean = np.average(values.to_numpy()[present], weights=shares)
         column = Column(found.name, (float(mean),), count > 0, unit=found.unit)
     else:
         levels = found.levels or []
@@ -162,7 +166,7 @@ def _describe(
 
 def _decisions(column: Column, gap_count: int) -> list[str]:
     name, notes = repr(column.name), []
-    if not column.feature_names:
+    if not (column.means or column.indicator):
         return [f"{name} is left out: it is the same in every row."]
     if column.levels is not None:
         notes.append(f"{name} is a category with {counted(len(column.levels), 'level')}.")

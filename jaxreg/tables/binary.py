@@ -21,6 +21,7 @@ from jaxreg.tables.trimming import require_width, trimmed
 
 HEAD_ROWS = 400  # these decide a sheet's layout
 MEMORY_PER_BYTE = 4  # of an archive's unpacked size: the cells, and the columns made of them
+STRIP = 512  # rows that are transposed at a time, to stay in cache
 CELL_BYTES = 64  # as the reader holds it, and as text and a number
 _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,7})([0-9]{1,10})"[^<>/]*>')
 
@@ -56,7 +57,7 @@ def read_numpy(path: Path, reading: Reading) -> Table:
             raise InputError(f"the arrays in {path} differ in length. Save one row per observation in each.")
         matrix = array[:, None] if array.ndim == 1 else array
         require_width(str(path), len(columns) + matrix.shape[1])
-        columns += map(_series, matrix.T)
+        columns += _columns(matrix)
         names += [name] if matrix.shape[1] == 1 else [f"{name}{j + 1}" for j in range(matrix.shape[1])]
     return trimmed(str(path), columns, None if "" in arrays else names, _row, ".", [])
 
@@ -112,14 +113,17 @@ def read_workbook(path: Path, reading: Reading) -> Table:
     )
 
 
-def _series(column: np.ndarray) -> pl.Series:
-    if column.dtype.kind in "US":  # neither NumPy nor polars checks that stored text is valid Unicode
-        text = column.astype(str)
+def _columns(matrix: np.ndarray) -> list[pl.Series]:
+    if matrix.dtype.kind in "US":  # neither NumPy nor polars checks that stored text is valid Unicode
+        text = matrix.astype(str)
         text.tobytes().decode("utf-32")
-        return pl.Series(text.tolist(), dtype=pl.String)
-    return pl.Series(
-        np.array(column, np.float64 if column.dtype.kind == "f" else column.dtype.newbyteorder("="))
-    )
+        return [pl.Series(column, dtype=pl.String) for column in text.T.tolist()]
+    dtype = np.float64 if matrix.dtype.kind == "f" else matrix.dtype.newbyteorder("=")
+    by_column, m = np.empty(matrix.shape[::-1], dtype), len(matrix)
+    for start in range(0, m, STRIP):
+        by_column[:, start : start + STRIP] = matrix[start : start + STRIP].T
+    whole = pl.Series(by_column.ravel())
+    return [whole.slice(j * m, m) for j in range(matrix.shape[1])]  # far quicker than making each
 
 
 def _in_full(text: pl.Series, numbers: pl.Series) -> pl.Series:

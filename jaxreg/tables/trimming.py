@@ -51,10 +51,10 @@ def trimmed(
         rows = rows[:-1]
     if not len(rows):
         raise InputError(f"{source} has no rows of data. Give a table with a row for each observation.")
-    if len(rows) == rows[-1] - rows[0] + 1:
-        columns = [column.slice(int(rows[0]), len(rows)) for column in columns]
-    else:
+    if len(rows) <= rows[-1] - rows[0]:
         columns = [column.gather(rows) for column in columns]
+    elif len(rows) < len(columns[0]):
+        columns = [column.slice(int(rows[0]), len(rows)) for column in columns]
 
     named: list[tuple[str, pl.Series]] = []
     row_labels: list[str] = []
