@@ -115,7 +115,7 @@ def block_layout(m: int, width: int, on_host: bool, entries: int) -> tuple[int, 
     up to `entries`. Sizes avoid powers of two, at which the rows of a block evict each other from the cache.
     """
     if m <= 2048:
-        return short_blocks(m) if m * width < 2**17 else (1, padded(m) + 8)
+        return (16, 128 + 8) if m * width < 2**17 else (1, padded(m) + 8)
     most = 2 ** max(1, entries // width).bit_length() // 2
     if on_host:
         most = 512 if width < NARROW else 2048
@@ -123,9 +123,9 @@ def block_layout(m: int, width: int, on_host: bool, entries: int) -> tuple[int, 
     return max(16, padded(-(-m // size))), size
 
 
-def short_blocks(m: int) -> tuple[int, int]:
+def short_blocks(m: int, width: int, outputs: int) -> tuple[int, int]:
     """A layout for passes with one θ, whose blocks stay in the nearest caches. It has very few shapes."""
-    size = (128 if m <= 2048 else 256) + 8
+    size = (512 if width < NARROW and outputs <= 6 else 256) + 8
     return max(16, 4 ** (((m // size).bit_length() + 1) // 2)), size
 
 

@@ -15,6 +15,8 @@ from jaxreg.solvers.columns import penalty_scales, target_unit, varying
 from jaxreg.solvers.problem import Basis, Moments, Piece, Problem
 from jaxreg.solvers.row_loss import RowLoss
 
+AT_ONCE = 128  # columns of z
+
 
 @dataclass(frozen=True)
 class Reduced:
@@ -34,30 +36,38 @@ class Reduced:
     def error(self, piece: Piece) -> np.ndarray:
         """The piece's own error, plus what its gradient on the few columns cannot see."""
         count = len(piece.at)
-        lost: Any = max(self._lost(piece, i) for i in {0, count - 1})
+        lost = self._lost(piece, np.unique([0, count - 1])).max()
         if not lost < self.problem.tol / 100:  # or else the ends of the path stand for the rest
-            lost = np.array([self._lost(piece, i) for i in range(count)])
+            parts = np.array_split(np.arange(count), min(count, -(-count * self.problem.k // AT_ONCE)))
+            lost = np.concatenate([self._lost(piece, index) for index in parts])
         return piece.error + lost + self.rounding(self.problem.lams[0, piece.at])
 
-    def _lost(self, piece: Piece, i: int) -> float:
+    def _lost(self, piece: Piece, index: np.ndarray) -> np.ndarray:
         """λ w = −P⁻¹ Xᵀ s L′, so a direction of X that is too faint for the kernel still has a part in w."""
-        problem, (theta,) = self.problem, piece.theta(np.array([i]), slice(None))
+        problem, shape = self.problem, (len(index), self.problem.k, -1)
         assert problem.basis is not None
+        if not self.missed:
+            return np.zeros(len(index))
         weights, linear = problem.weights * problem.train[0], problem.model.name == "linear"
+        theta, train = piece.theta(index, slice(None)).reshape(-1, piece.rows.width), np.flatnonzero(weights)
         w = theta[:, 1:] if piece.rows.scale is None else theta[:, 1:] / piece.rows.scale
-        train, pulls = np.flatnonzero(weights), w[:, : self.dual.shape[1]] @ self.dual.T
-        if not self.least:  # the rows then pull in directions that θ does not have
+        if self.least:
+            pulls = (w[:, : self.dual.shape[1]] @ self.dual.T).reshape(shape)
+        else:  # the rows then pull in directions that θ does not have
             lifted = piece.rows.lift(theta.T)
-            z, y = piece.rows.map(lambda X, _: X @ lifted, train), problem.y[train]
+            z = piece.rows.map(lambda X, _: X @ lifted, train).reshape(-1, problem.k)
+            y = problem.y[train].repeat(len(index), axis=0)
             loss, place = RowLoss(problem.model.loss, problem.outputs), problem.rows.placement
             slopes = z - y.reshape(z.shape) if linear else per_row(loss.derivatives, place, z, y)[:, 0]
-            pulls = slopes.T * weights[train] / problem.lams[0, piece.at[i]]
+            pulls = slopes.reshape(len(train), -1).T.reshape(shape) * weights[train]
+            pulls /= problem.lams[0, piece.at[index], None, None]
         pulls /= np.sqrt(weights[train] / weights.max())
+        sizes = (w @ problem.basis.gauge.T).reshape(shape)
         pull, size = (
-            np.linalg.norm(a, axis=1 if linear else None) for a in (pulls, w @ problem.basis.gauge.T)
+            np.linalg.norm(a, axis=2 if linear else (1, 2), keepdims=True)[..., 0] for a in (pulls, sizes)
         )
         error = self.missed * pull / np.maximum(size, SMALLEST_WEIGHTS * target_unit(problem, weights))
-        return float(np.nan_to_num(error, nan=np.inf, posinf=np.inf).max()) if self.missed else 0.0
+        return np.nan_to_num(error, nan=np.inf, posinf=np.inf).max(axis=1)
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,12 @@ import numpy as np
 from jaxreg.rows.lanes import in_lanes
 from jaxreg.solvers import spectrum
 from jaxreg.solvers.accuracy import relative_error, sizes
-from jaxreg.solvers.columns import Columns, describe, moments
+from jaxreg.solvers.columns import Columns, describe, measure, moments
 from jaxreg.solvers.problem import Piece, Problem
 
 PROBES = 8  # few are enough: these errors are far from the tolerance, or else are mostly rounding
 WORKSPACE = 2**21  # entries in one temporary array
+FEW_ENTRIES = 2**16  # in the Gram matrix, times the targets
 SCORE_ACCURACY = 1e-3  # of tol: the most that rounding may change a held-out score
 
 
@@ -51,6 +52,15 @@ def grams(problem: Problem, counts: np.ndarray) -> list[Gram]:
 def columns_of(problem: Problem, fold: int, gram: Gram, probes: int) -> Columns:
     spread = moments(problem.rows, problem.weights * problem.train[fold], gram.X, np.diag(gram.XX))
     return describe(problem, fold, spread, probes)
+
+
+def described(problem: Problem, by_gram: bool) -> tuple[list[Columns], list[Gram]]:
+    """Each fold's columns, in one pass. `by_gram`, it also gives the training and then the test rows' sums."""
+    if not by_gram:
+        spreads = measure(problem.rows, problem.weights, problem.train)
+        return [describe(problem, f, spread, 1) for f, spread in enumerate(spreads)], []
+    sums = grams(problem, np.concatenate([problem.train, problem.test]))
+    return [columns_of(problem, f, sums[f], 1) for f in range(len(problem.train))], sums
 
 
 def solve(problem: Problem, orthogonal: bool = False) -> Iterator[Piece]:
@@ -162,9 +172,11 @@ class _Band:
     def squared_error(self, test: Gram) -> np.ndarray:
         """(L, k): Σ s (z − y)² over the test rows, from their Gram matrix; NaN where that cancels.
 
-        The filters of 100 λ span about 25 dimensions, and the quadratic form is taken in those.
+        The filters of 100 λ span about 25 dimensions, and a large quadratic form is taken in those.
         """
         B, f, c = self.factors.B, self.filter, self.projected
+        if len(c) * B.size < FEW_ENTRIES:
+            return test.squared_error(_times(f[:, None] * c, B.T), self.problem)
         inner = B.T @ test.XX @ B
         total = test.yy - 2 * f @ (c * (test.Xy.T @ B)).T
         largest = f.max(axis=0)

@@ -4,14 +4,13 @@ At these sizes the other solvers' calls cost more than their arithmetic. This on
 are plainly within the tolerance, and leaves the rest to them.
 """
 
-from itertools import product
+from itertools import islice, product
 
 import numpy as np
 
 from jaxreg.rows.blocks import padded_width, short_blocks
 from jaxreg.rows.lanes import in_lanes
 from jaxreg.solvers import squares
-from jaxreg.solvers.columns import describe, measure
 from jaxreg.solvers.compact.costs import GramCost, RowCost
 from jaxreg.solvers.compact.track import Track
 from jaxreg.solvers.compact.walk import Grid, walk
@@ -39,39 +38,32 @@ def solve(problem: Problem) -> list[Piece]:
     (F, L), rows, shape = problem.lams.shape, problem.rows, probe(problem)
     if not shape.convex or (shape.is_rough and problem.k > 1):
         return []
-    linear, width = problem.model.name == "linear", padded_width(rows.width)
+    linear = problem.model.name == "linear"
     targets, k = (problem.k, 1) if linear else (1, problem.k)
-    if linear:
-        grams = squares.grams(problem, np.concatenate([problem.train, problem.test]))
-        columns = [squares.columns_of(problem, f, grams[f], 1) for f in range(F)]
-    else:
-        spreads = measure(rows, problem.weights, problem.train)
-        columns = [describe(problem, f, spread, 1) for f, spread in enumerate(spreads)]
-    m = int(np.count_nonzero(problem.train, axis=1).max())
-    grid = Grid.of(
-        problem.lams[0], np.sqrt(width) if linear else (k + 1) * width / 12 + (k * width) ** 2 / (8 * m)
-    )
+    columns, grams = squares.described(problem, by_gram=linear)
+    m, d = int(np.count_nonzero(problem.train, axis=1).max()), padded_width(rows.width)
+    price = np.sqrt(d) if linear else (k + 1) * d / 12 + (k * d) ** 2 / (8 * m)  # of a Hessian, in passes
+    grid = Grid.of(problem.lams[0], price)
 
     def cost(fold: int, target: int) -> GramCost | RowCost:
         if linear:
             return GramCost.of(grams[fold], target)
-        count = problem.train[fold]
-        blocks = rows.packed(np.flatnonzero(count), (problem.y, problem.weights * count), short_blocks(m))
+        count, layout = problem.train[fold], short_blocks(m, d, k)
+        blocks = rows.packed(np.flatnonzero(count), (problem.y, problem.weights * count), layout)
         return RowCost(blocks, RowLoss(problem.model.loss, problem.outputs), shape.is_rough)
 
     def one(pair: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
         track = Track.of(problem, *pair, columns[pair[0]], shape.start[:k])
         return walk(cost(*pair), track, grid, shape.shift_free)
 
-    found = in_lanes(one, list(product(range(F), range(targets))), rows.placement, np.inf)
-    pieces = []
+    found, pieces = in_lanes(one, list(product(range(F), range(targets))), rows.placement, np.inf), []
     for f in range(F):
-        paths, errors = zip(*(next(found) for _ in range(targets)), strict=True)
-        theta = np.stack(paths, axis=1).reshape(L, problem.k, width)[..., : rows.width]
+        paths, errors = zip(*islice(found, targets), strict=True)
         error = np.max(errors, axis=0)
         at = np.flatnonzero(error < np.inf)
-        squared = grams[F + f].squared_error(theta[at], problem) if linear else None
-        answers = stored(theta[at]), error[at], np.ones(len(at), bool), columns[f].spread
+        theta = np.stack(paths, axis=1).reshape(L, problem.k, d)[at, :, : rows.width]
+        squared = grams[F + f].squared_error(theta, problem) if linear else None
+        answers = stored(theta), error[at], np.ones(len(at), bool), columns[f].spread
         pieces.append(Piece(f, at, rows, None, *answers, squared_error=squared))
         problem.advance(L)
     return pieces

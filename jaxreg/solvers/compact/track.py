@@ -12,7 +12,7 @@ from jaxreg.solvers.columns import Columns
 from jaxreg.solvers.problem import Problem
 
 FLATNESS = 1e-12  # of Σ s x²: curvature that is granted to every variable, so that no pivot is zero
-MARGIN, FIT_MARGIN = 4, 1000  # steps go on to tol over this; a single fit's further digits cost little
+MARGIN, FIT_MARGIN = 3, 1000  # steps go on to tol over this; a single fit's further digits cost little
 
 
 class Track(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxreg.rows.lanes import LANES, in_lanes
 from jaxreg.solvers import existence, squares
-from jaxreg.solvers.columns import Columns, describe, measure
+from jaxreg.solvers.columns import Columns
 from jaxreg.solvers.problem import Piece, Problem, stored
 from jaxreg.solvers.row_loss import probe
 from jaxreg.solvers.sparse.costs import GramCost, RowCost, Table
@@ -74,13 +74,10 @@ def _batches(problem: Problem, by_gram: bool) -> tuple[list[Path], list[Columns]
     """The tracks in order, each fold's columns, and the Gram matrices of the test rows if any were made."""
     F, d, linear = len(problem.train), problem.rows.width, problem.model.name == "linear"
     cost: Callable
+    columns, grams = squares.described(problem, by_gram)
     if by_gram:
-        grams = squares.grams(problem, np.concatenate([problem.train, problem.test]))
-        columns = [squares.columns_of(problem, f, grams[f], 1) for f in range(F)]
         cost, rows = partial(GramCost, grams, np.array([c.total for c in columns])), 0
     else:
-        spreads = measure(problem.rows, problem.weights, problem.train)
-        grams, columns = [], [describe(problem, f, spread, 1) for f, spread in enumerate(spreads)]
         rows, place = int(problem.train.any(axis=0).sum()), problem.rows.placement
         copied = rows < d or (place.is_plain and not place.streams)
         cost = partial(RowCost, Table(problem)) if copied else partial(PassCost, problem)
