@@ -82,6 +82,6 @@ def test_a_prediction_is_exact_for_a_polynomial_on_an_uneven_grid():
 def test_row_counts_penalties_and_grids_share_one_program(caplog):
     jaxreg.sweep(model("poisson", 1), *rows("poisson"))
     with jax.log_compiles():
-        for m, ratio in [(31, 0.5), (700, 0), (2000, 1)]:
+        for m, ratio in [(31, 0.5), (700, 0), (5000, 1)]:
             jaxreg.fit(model("poisson", ratio), *rows("poisson", m))
     assert "Compiling" not in caplog.text
