@@ -84,6 +84,7 @@ def with_targets(
         raise InputError(f"y is {targets[row]:g} in row {row}. Poisson counts and rates must be at least 0.")
     if model is not None:
         model.penalty.per_feature(matrix.shape[1])
+        model.penalty.check_order(names or ())
     return Data(matrix, targets, row_weights, names, classes, column_names(y) if targets.ndim == 2 else None)
 
 

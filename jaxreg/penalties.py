@@ -19,6 +19,7 @@ class Penalty:
 
     ratio: float = field(metadata={"static": True})
     weights: Any = None
+    labels: tuple = field(default=(), metadata={"static": True})  # of the weights, if they came with any
 
     def __call__(self, w: Any) -> Any:
         xp = w.__array_namespace__()
@@ -38,6 +39,16 @@ class Penalty:
                 "Give one weight per column, and none for the intercept."
             )
         return self.weights
+
+    def check_order(self, columns: tuple[str, ...]) -> None:
+        """Weights go by position, so labels that say otherwise are an error."""
+        position = {column: j for j, column in enumerate(columns)}
+        for j, label in enumerate(self.labels):
+            if position.get(label, j) != j:
+                raise InputError(
+                    f"the penalty weight for {label!r} is at position {j}, but that column of X is at "
+                    f"{position[label]}. Put the weights in the columns' order, as with weights[X.columns]."
+                )
 
     @property
     def name(self) -> str:
@@ -87,4 +98,5 @@ def elastic_net(ratio: float, weights: Any = None) -> Penalty:
     for j in np.flatnonzero(~(np.isfinite(values) & (values >= 0)))[:1]:
         raise InputError(f"penalty weight {j} is {values[j]}. Each must be finite and at least 0.")
     values.setflags(write=False)
-    return Penalty(float(ratio), values)
+    labels = tuple(weights.keys()) if hasattr(weights, "keys") else ()
+    return Penalty(float(ratio), values, labels if all(isinstance(label, str) for label in labels) else ())

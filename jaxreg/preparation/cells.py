@@ -140,8 +140,12 @@ def _parse(table: Table, name: str, unit: str, remedy: str) -> pl.Series:
         raise InputError(
             f"{table.cell(name, row)}, but the column's decimal mark is {mark!r}. Write its numbers alike."
         )
-    digits = text.str.replace_all(f"[ '{spelling.OTHER_MARK[mark]}]", "").str.replace(",", ".", literal=True)
-    return digits.cast(pl.Float64)
+    return plain_digits(text, mark).cast(pl.Float64)
+
+
+def plain_digits(text: pl.Series, mark: str) -> pl.Series:
+    """Numbers with that decimal `mark`, spelled with a point and no grouping."""
+    return text.str.replace_all(rf"[\s'{spelling.OTHER_MARK[mark]}]", "").str.replace(",", ".", literal=True)
 
 
 def _decimal_mark(table: Table, name: str, text: pl.Series, fits: dict[str, pl.Series]) -> str:

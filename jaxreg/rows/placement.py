@@ -139,7 +139,8 @@ def placed(X: Any = None, device: Any = None, dtype: Any = None, mesh: Any = Non
     chosen = _read_device(device) if mesh is None else mesh.local_devices[0]
     streams = isinstance(X, np.memmap) and X.nbytes >= STREAMED_FROM
     placement = Placement(chosen, read_dtype(dtype, chosen.platform), mesh)
-    with working_precision(placement.dtype), placement.scope():
+    # A job gives NumPy results, so it runs at once even while its caller is being traced.
+    with jax.core.eval_context(), working_precision(placement.dtype), placement.scope():
         # A resident X is held twice, as it came and in blocks, and is briefly there a third time.
         room = placement.free_bytes * len(placement.devices)
         too_large = isinstance(X, np.ndarray) and 3 * X.nbytes > room

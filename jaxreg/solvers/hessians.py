@@ -5,12 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreg.rows.grouping import total
-from jaxreg.rows.pointwise import per_row
+from jaxreg.rows.pointwise import LARGEST, per_row
 from jaxreg.rows.rows import Rows
 from jaxreg.solvers import lapack
 from jaxreg.solvers.row_loss import RowLoss
-
-BENDS = 2**22  # entries of the rows' L″ that are held at once
 
 
 class Inverse(NamedTuple):
@@ -33,7 +31,7 @@ def data_hessians(
     upper = np.triu_indices(k)
 
     def one_block(X: Any, index: np.ndarray, count: Any) -> tuple:
-        c, size = weights[index] * count, max(1, BENDS // k**2)
+        c, size = weights[index] * count, max(1, LARGEST // k**2)
         if k == 1:
             return (weighted_grams(X.T, c[None]),)
         return total(

@@ -55,7 +55,7 @@ def columns_of(problem: Problem, fold: int, gram: Gram, probes: int) -> Columns:
 
 
 def described(problem: Problem, by_gram: bool) -> tuple[list[Columns], list[Gram]]:
-    """Each fold's columns, in one pass. `by_gram`, it also gives the training and then the test rows' sums."""
+    """Each fold's columns, in one pass. `by_gram`, also the training and then the test rows' sums."""
     if not by_gram:
         spreads = measure(problem.rows, problem.weights, problem.train)
         return [describe(problem, f, spread, 1) for f, spread in enumerate(spreads)], []

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from jaxreg.preparation.cells import plain_digits
 from jaxreg.preparation.spelling import is_gap, is_number, tidy
 
 MOST_CLOSING_ROWS = 20
@@ -96,10 +97,7 @@ def _readings(column: pl.Series, row: int) -> list[tuple[float, np.ndarray]]:
     """The number in a row and those above it, under each decimal mark that gives some."""
     spellings = [column] if column.dtype.is_numeric() else []
     if column.dtype == pl.String:
-        spellings = [
-            column.str.replace_all(r"[,\s']", ""),
-            column.str.replace_all(r"[.\s']", "").str.replace(",", "."),
-        ]
+        spellings = [plain_digits(column, mark) for mark in ".,"]
     numbers = (spelled.cast(pl.Float64, strict=False).to_numpy() for spelled in spellings)
     pairs = ((values[row], values[:row][np.isfinite(values[:row])]) for values in numbers)
     return [(value, above) for value, above in pairs if np.isfinite(value) and len(above) > 1]

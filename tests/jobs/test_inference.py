@@ -253,3 +253,16 @@ def test_too_many_coupled_parameters_are_refused_with_their_count(monkeypatch, t
             ask()
     fit.save(tmp_path / "model.json")
     assert jaxreg.load(tmp_path / "model.json").params.w == pytest.approx(fit.params.w)
+
+
+@pytest.mark.parametrize("faint", [1e-7, 1e-5])
+def test_wide_errors_keep_directions_too_faint_for_the_kernel(faint):
+    rng, lam = np.random.default_rng(0), 0.01
+    X = rng.normal(size=(40, 3)) @ rng.normal(size=(3, 200)) + faint * rng.normal(size=(40, 200))
+    y = rng.normal(size=40)
+    fit = jaxreg.fit(jaxreg.linear(), X, y, lam)
+    _, s, V = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
+    kept = s**2 / (s**2 + lam)
+    variance = np.sum((fit.predict(X) - y) ** 2) / (39 - np.sum(2 * kept - kept**2))
+    expected = np.sqrt(variance * V.T**2 @ (s / (s**2 + lam)) ** 2)
+    np.testing.assert_allclose(fit.standard_errors().w, expected, rtol=1e-6)

@@ -383,3 +383,22 @@ def test_callers_strict_promotion_rules_do_not_reach_the_solvers():
         assert jaxreg.argmin(LINEAR, X, y, 1.0).w == pytest.approx(
             jaxreg.fit(LINEAR, X, y).params.w, rel=1e-3
         )
+
+
+def test_a_job_on_known_rows_runs_inside_the_callers_jit():
+    X, y = np.eye(6), np.arange(6) % 2
+
+    def weights():
+        return jaxreg.fit(jaxreg.logistic(), X, y).params.w
+
+    np.testing.assert_allclose(jax.jit(lambda scale: scale * weights())(2.0), 2 * weights(), rtol=1e-6)
+
+
+def test_penalty_weights_labelled_in_another_order_are_refused():
+    pandas = pytest.importorskip("pandas")
+    X = pandas.DataFrame(np.random.default_rng(0).normal(size=(20, 2)), columns=["a", "b"])
+    weights = pandas.Series({"b": 0.0, "a": 1.0})
+    with pytest.raises(jaxreg.InputError, match="weight for 'b' is at position 0"):
+        jaxreg.fit(jaxreg.linear(jaxreg.l1(weights)), X, X.sum(axis=1), 100)
+    fit = jaxreg.fit(jaxreg.linear(jaxreg.l1(weights[X.columns])), X, X.sum(axis=1), 100)
+    assert (fit.params.w != 0).tolist() == [False, True]

@@ -6,7 +6,6 @@ Arrays over rows are (m, T, k): T targets that share H but not their residuals, 
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 from scipy.linalg import eigh
 
@@ -33,14 +32,6 @@ def check_size(k: int, width: int) -> None:
             f"is {MOST_COUPLED:,} parameters. Use fewer columns or classes, or sweep with a number of folds."
         )
     require_memory(8 * MATRICES * size**2, f"the {size:,} × {size:,} Hessian that {need}")
-
-
-@dataclass(frozen=True)
-class _Slope:
-    loss: RowLoss
-
-    def __call__(self, z: jax.Array, y: jax.Array) -> jax.Array:
-        return jax.grad(self.loss)(z, y)
 
 
 @dataclass(frozen=True)
@@ -92,7 +83,8 @@ class Surface:
         if self.squared:
             return z - y.reshape(len(y), -1, 1)[:, targets]
         slopes = np.zeros_like(z)
-        slopes[self.reached, 0] = per_row(_Slope(self.loss), place, z[self.reached, 0], y[self.reached])
+        at = self.reached
+        slopes[at, 0] = per_row(self.loss.derivatives, place, z[at, 0], y[at])[:, 0]
         return slopes
 
     def bends(self, z: np.ndarray, index: np.ndarray) -> np.ndarray:

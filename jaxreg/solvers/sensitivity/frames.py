@@ -99,9 +99,15 @@ class Frames:
             if "kernel" not in self._made:
                 (shared,) = kernel.kernels(self.problem, [self.spread])
                 reduced = kernel.reduce(self.problem, shared, orthogonal=False)
-                self._made["kernel"] = Frame.of(reduced.problem), reduced.rounding
-            frame, rounding = self._made["kernel"]
-            if rounding(np.array([lam]))[0] <= accuracy:
+                self._made["kernel"] = (
+                    Frame.of(reduced.problem),
+                    reduced,
+                    self.spread.sd**2 @ shared.inverse_penalty,
+                )
+            frame, reduced, strength = self._made["kernel"]
+            # A weight varies least along the strong directions, so an error in faint ones counts for more.
+            magnified = 1 + strength * self.spread.total / self.rank / (reduced.least + lam)
+            if reduced.rounding(np.array([lam]))[0] * magnified <= accuracy:
                 yield frame
         elif np.count_nonzero(self.varies & (lam * self.ridge == 0)) <= self.rank:
             yield self.plain()

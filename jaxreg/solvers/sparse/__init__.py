@@ -11,10 +11,11 @@ from jaxreg.solvers import existence, squares
 from jaxreg.solvers.columns import Columns
 from jaxreg.solvers.problem import Piece, Problem, stored
 from jaxreg.solvers.row_loss import probe
-from jaxreg.solvers.sparse.costs import GramCost, RowCost, Table
+from jaxreg.solvers.sparse.costs import GramCost, RowCost
 from jaxreg.solvers.sparse.newton import Scales
 from jaxreg.solvers.sparse.passing import PassCost
 from jaxreg.solvers.sparse.path import Path, together
+from jaxreg.solvers.sparse.table import Table
 
 LOCKSTEP = 2e5  # entries of X, or of its Gram matrix, over all the tracks that advance together
 TOGETHER = 4  # tracks that share a pass over a large X

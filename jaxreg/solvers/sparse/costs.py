@@ -6,28 +6,21 @@ A track is one path: a fold, and for `linear` one target. Variable v is output v
 
 import math
 from collections.abc import Callable
-from functools import partial, reduce
-from itertools import pairwise
+from functools import reduce
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxreg.rows.blocks import aligned, padded
-from jaxreg.rows.compiling import ONE_CORE
-from jaxreg.rows.rows import STRIP
+from jaxreg.rows.blocks import aligned
 from jaxreg.solvers.hessians import assembled, pair_numbers, weighted_grams
-from jaxreg.solvers.problem import Problem
-from jaxreg.solvers.row_loss import RowLoss, weighted
+from jaxreg.solvers.sparse.table import (
+    Table,
+    tile_curvatures,
+    tile_pairs,
+    tile_slopes,
+    tile_slopes_and_values,
+)
 from jaxreg.solvers.squares import Gram
-
-BLOCK_ROWS = 6144  # enough to hide the cost of a compiled call, which is made for each block
-BLOCK_PAIRS = 2**20  # entries of L″ in a block
-FEW_ENTRIES = 2**15  # of X times outputs; up to here, padding costs little beside the calls
-TILE_CELLS = 8  # a pass for fewer takes no less time: it waits for memory
-TILE = 2**14  # values of z in one compiled call: enough to hide the call's own cost
 
 
 class Point(NamedTuple):
@@ -73,34 +66,6 @@ class GramCost:
         return [cost.theta @ cost.XX - cost.Xy for cost in costs]
 
 
-class Table:
-    """A problem's training rows in equal blocks, shared by all its tracks."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.loss = problem, RowLoss(problem.model.loss, problem.outputs)
-        self.linear = problem.model.name == "linear"
-        self.k = 1 if self.linear else problem.k
-        used = np.flatnonzero(problem.train.any(axis=0))
-        most = min(BLOCK_ROWS, max(2 * STRIP, BLOCK_PAIRS // self.k**2))
-        few_shapes = 2 * STRIP < len(used) < FEW_ENTRIES / (problem.rows.width * self.k)  # so fewer programs
-        size = padded(math.ceil(len(used) / math.ceil(len(used) / most)), (8 if few_shapes else 2) * STRIP)
-        self.X = problem.rows.by_column(used, size)
-        index = np.resize(used, (len(self.X), size))
-        real = (np.arange(index.size) < len(used)).reshape(index.shape)
-        self.filled = real.sum(axis=1)
-        self.y = problem.y[index].astype(self.X.dtype)
-        self.weights = (
-            ((problem.weights * problem.train)[:, index] * real).astype(self.X.dtype).swapaxes(0, 1)
-        )
-        self.tile = 1 if problem.lams.size == 1 else max(TILE_CELLS, TILE // (size * self.k))
-
-    def tiles(self, count: int) -> list[slice]:
-        """Slices that cover `count` cells, in two sizes at most, since each size is compiled."""
-        large = 3 * self.tile * ((count + self.tile - 1) // (3 * self.tile))
-        ends = [*range(0, large, 3 * self.tile), *range(large, count + self.tile, self.tile)]
-        return [slice(*pair) for pair in pairwise(ends)]
-
-
 class RowCost:
     """Any loss, by passes over the working set's columns. Per-row arrays are (blocks, cells, k, rows)."""
 
@@ -133,10 +98,10 @@ class RowCost:
                 slopes = residual * weights[: G * A, None]
                 sums[:2] += np.vecdot(slopes, residual).T / 2
             elif valued:
-                slopes, values = self._in_tiles(_slopes_and_values, z, y, weights)
+                slopes, values = self._in_tiles(tile_slopes_and_values, z, y, weights)
                 sums[:2] += values.T
             else:
-                (slopes,) = self._in_tiles(_slopes, z, y, weights)
+                (slopes,) = self._in_tiles(tile_slopes, z, y, weights)
             sums[2] += np.vecdot(slopes, slopes).sum(axis=1)
             gradient += (slopes.reshape(-1, X.shape[1]) @ X.T).reshape(spread.shape)
             self.slopes.append(slopes)
@@ -182,10 +147,10 @@ class RowCost:
         if self.table.k == 1:
             chosen = np.arange(len(z))[cells]
             if len(chosen) > self.table.tile:
-                return self._in_tiles(_curvatures, z, y, weights)[0][cells]
+                return self._in_tiles(tile_curvatures, z, y, weights)[0][cells]
             tile = np.resize(chosen, self.table.tile)
-            return np.asarray(_curvatures(self.table.loss, z[tile], y, weights[tile])[0])[: len(chosen)]
-        return np.stack([_pairs(self.table.loss, z[i], y, weights[i]) for i in range(len(z))[cells]])
+            return np.asarray(tile_curvatures(self.table.loss, z[tile], y, weights[tile])[0])[: len(chosen)]
+        return np.stack([tile_pairs(self.table.loss, z[i], y, weights[i]) for i in range(len(z))[cells]])
 
     def lost(self) -> Any:
         """(G, A, p): what H's diagonal owes to rows whose curvature has since fallen under half."""
@@ -194,7 +159,7 @@ class RowCost:
             return 0.0
         lost = np.zeros((G * A * table.k, self.X.shape[1]))
         for X, y, z, weights, old in zip(self.X, table.y, self.z, self.weights, self.guide, strict=True):
-            now = self._in_tiles(_curvatures, z, y, weights)[0].reshape(G, A, *old.shape[1:])
+            now = self._in_tiles(tile_curvatures, z, y, weights)[0].reshape(G, A, *old.shape[1:])
             half = (old - np.abs(old) / 2)[:, None]
             rows = np.flatnonzero((now < half).reshape(len(lost), -1).any(axis=0))
             deficit = np.maximum(half[..., rows] - now[..., rows], 0)
@@ -221,29 +186,3 @@ class RowCost:
             map(np.asarray, parts[0]) if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
         )
         return [array[: math.prod(self.shape)] for array in whole]
-
-
-_compiled = partial(jax.jit, static_argnums=0, compiler_options=ONE_CORE)
-
-
-@_compiled
-def _slopes(loss: RowLoss, z: Array, y: Array, weights: Array) -> tuple[Array]:
-    return (weighted(loss.slopes(z, y), weights[:, None]),)
-
-
-@_compiled
-def _slopes_and_values(loss: RowLoss, z: Array, y: Array, weights: Array) -> tuple[Array, Array]:
-    """The second is (cells, 2): Σ s L, and the size of its terms."""
-    values = weighted(loss.values(z, y), weights)
-    sums = jnp.stack([values, jnp.abs(values)], axis=1) @ jnp.ones(z.shape[-1], z.dtype)
-    return weighted(loss.slopes(z, y), weights[:, None]), sums
-
-
-@_compiled
-def _curvatures(loss: RowLoss, z: Array, y: Array, weights: Array) -> tuple[Array]:
-    return (weighted(loss.curvatures(z, y), weights[:, None]),)
-
-
-@_compiled
-def _pairs(loss: RowLoss, z: Array, y: Array, weights: Array) -> Array:
-    return weighted(loss.hessians(z, y)[np.triu_indices(len(z))], weights)

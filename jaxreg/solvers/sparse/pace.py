@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxreg.solvers.row_loss import Shape
-from jaxreg.solvers.sparse.costs import TILE_CELLS
+from jaxreg.solvers.sparse.table import TILE_CELLS
 
 LONGEST = 50  # cells of one track in a round
 MANY = 100  # variables
