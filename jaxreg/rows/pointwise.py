@@ -1,14 +1,13 @@
 """Apply a JAX function of one row to any number of rows, with few compiled programs."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxreg.rows.blocks import aligned
-from jaxreg.rows.compiling import ONE_CORE
+from jaxreg.rows.compiling import ONE_CORE, compiled
 from jaxreg.rows.placement import Placement
 
 SMALL, LARGE = 2**13, 2**16  # entries of z in one call
@@ -34,6 +33,6 @@ def per_row(f: Callable, placement: Placement, z: Any, *others: Any) -> Any:
     return np.asarray(found, np.float64)[: len(z)]
 
 
-@partial(jax.jit, static_argnums=0, compiler_options=ONE_CORE)
+@compiled(1, ONE_CORE)
 def _mapped(f: Callable, *arrays: Any) -> jax.Array:
     return jax.vmap(f)(*arrays)

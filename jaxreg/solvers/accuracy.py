@@ -7,6 +7,7 @@ import numpy as np
 
 PROBES = 32  # rows of the sketch through which lengths are read
 SMALLEST_WEIGHTS = 1e-6  # of the target's unit: the error in smaller weights is measured against this
+LONG_SUMS = 4  # times that a sum over the rows may round, in effect
 RATE = 0.5  # proximal Newton steps on one Hessian go on while each is this much shorter than the last
 SHARE = 0.3  # the most of that Hessian that may be other than the cell's own
 TIE = 8  # a slope within this many rounding errors of its threshold is level with it

@@ -4,7 +4,6 @@
 serves every cell, and costs 4 m d k operations for each.
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg.rows.blocks import Blocks
-from jaxreg.rows.compiling import WIDE_VECTORS
+from jaxreg.rows.compiling import WIDE_VECTORS, compiled
 from jaxreg.solvers.accuracy import relative_error, sizes
 from jaxreg.solvers.row_loss import RowLoss, predictors, weighted
 
@@ -56,7 +55,7 @@ class _State(NamedTuple):
     error: Array
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2), compiler_options=WIDE_VECTORS)
+@compiled(3, WIDE_VECTORS)
 def descend(
     loss: RowLoss,
     shift_free: bool,
@@ -119,7 +118,7 @@ def descend(
     return Outcome(last.theta, last.step, last.error), passes
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(2)
 def newton_step(
     loss: RowLoss,
     shift_free: bool,

@@ -31,9 +31,10 @@ def solve(problem: Problem) -> Iterator[Piece]:
         left[piece.fold, piece.at] = False
     if left.any():
         folds, at = np.flatnonzero(left.any(axis=1)), np.flatnonzero(left.any(axis=0))
-        for piece in _general(problem.part(folds, at).quiet):
+        share = left.sum() / (len(folds) * len(at))
+        rest = replace(problem.part(folds, at), advance=lambda cells: problem.advance(cells * share))
+        for piece in _general(rest):
             yield replace(piece, fold=folds[piece.fold], at=at[piece.at])
-    problem.advance(problem.lams[:, positive:].size)
 
 
 def _general(problem: Problem) -> Iterator[Piece]:

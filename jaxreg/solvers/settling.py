@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreg.solvers import guides, kronecker
-from jaxreg.solvers.accuracy import relative_error
+from jaxreg.solvers.accuracy import LONG_SUMS, relative_error
 from jaxreg.solvers.bends import Bend
 from jaxreg.solvers.continuation import WIDTH
 from jaxreg.solvers.descent import Outcome, descend, newton_step
@@ -133,7 +133,7 @@ def _rounding(terrain: Terrain, theta: np.ndarray, guide: Guide) -> np.ndarray:
     in_z = np.linalg.norm(theta * terrain.noise[:, None, None], axis=(2, 3))
     in_z += terrain.place.eps * terrain.setting.unit[:, None]
     of_gradient, of_z = guide.gains.transpose(1, 2, 0)[..., None]
-    b, w = of_gradient * 4 * guide.residual[:, None] + of_z * in_z  # 4: long sums round more than once
+    b, w = of_gradient * LONG_SUMS * guide.residual[:, None] + of_z * in_z
     return relative_error((b, w), terrain.setting.sizes(theta, shifted=True), terrain.setting.unit[:, None])
 
 

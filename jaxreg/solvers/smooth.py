@@ -117,6 +117,8 @@ class _Path:
             start = safe = continuation.predict(known, answers, self.lams[0, at], 1, 0)
             if self.terrain.shape.convex:
                 start = continuation.predict(known, answers, self.lams[0, at], order, self.problem.tol / 100)
+        if self.terrain.shape.shift_free:  # no step would undo a shift, and each prediction would magnify it
+            start = start - start.mean(axis=2, keepdims=True)
         return _Fill(at, start, safe, folds, guide)
 
     def _solve(self, task: _Fill, trusted: bool) -> tuple[Guide | None, bool]:

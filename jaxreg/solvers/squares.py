@@ -54,13 +54,13 @@ def columns_of(problem: Problem, fold: int, gram: Gram, probes: int) -> Columns:
     return describe(problem, fold, spread, probes)
 
 
-def described(problem: Problem, by_gram: bool) -> tuple[list[Columns], list[Gram]]:
-    """Each fold's columns, in one pass. `by_gram`, also the training and then the test rows' sums."""
+def described(problem: Problem, by_gram: bool) -> tuple[list[Columns], list[Gram], list[Gram]]:
+    """Each fold's columns, in one pass. `by_gram`, also the sums of its training and its test rows."""
     if not by_gram:
         spreads = measure(problem.rows, problem.weights, problem.train)
-        return [describe(problem, f, spread, 1) for f, spread in enumerate(spreads)], []
-    sums = grams(problem, np.concatenate([problem.train, problem.test]))
-    return [columns_of(problem, f, sums[f], 1) for f in range(len(problem.train))], sums
+        return [describe(problem, f, spread, 1) for f, spread in enumerate(spreads)], [], []
+    F, sums = len(problem.train), grams(problem, np.concatenate([problem.train, problem.test]))
+    return [columns_of(problem, f, sums[f], 1) for f in range(F)], sums[:F], sums[F:]
 
 
 def solve(problem: Problem, orthogonal: bool = False) -> Iterator[Piece]:

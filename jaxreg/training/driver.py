@@ -62,7 +62,7 @@ def descend(
             batches = None if batch_size is None else _deal(shufflers, batch_size, count, capacity)
             supplied = supply(state, None if batches is None else batches[0]) if supply else None
             state, stretch, done = loop.advance(
-                task, state, np.int32(first), np.int32(count), batches, supplied, capacity
+                capacity, task, state, np.int32(first), np.int32(count), batches, supplied
             )
             done = int(done)
             if -first % every < done:

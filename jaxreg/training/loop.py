@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from jaxreg.rows.compiling import compiled
 from jaxreg.training.objectives import Function, Objective
 from jaxreg.training.update import Rule, Setting, gradient_norm, update
 
@@ -60,7 +61,7 @@ class Record(NamedTuple):
     params: Any  # or None
 
 
-@jax.jit
+@compiled(0)
 def start(task: Task, params: Any) -> State:
     """The state before step 0, from parameters that have a leading axis of seeds."""
 
@@ -73,9 +74,9 @@ def start(task: Task, params: Any) -> State:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, leaf.dtype), state)  # a weak type would compile twice
 
 
-@partial(jax.jit, static_argnames="capacity")
+@compiled(1)
 def advance(
-    task: Task, state: State, first: Array, count: Array, batches: Any, supplied: Any, capacity: int
+    capacity: int, task: Task, state: State, first: Array, count: Array, batches: Any, supplied: Any
 ) -> tuple[State, Record, Array]:
     """Check the runs at steps `first` to `first + count − 1`, and move on from each but step `task.steps`.
 
@@ -124,7 +125,7 @@ def _record(task: Task, state: State) -> Record:
     return Record(state.checked.cost, held_out, state.checked.params if task.record_params else None)
 
 
-record_now = jax.jit(_record)
+record_now = compiled(0)(_record)
 
 
 def _unfinished(state: State) -> Array:

@@ -13,6 +13,7 @@ import jaxreg
 from experiments.benchmark.cases import CASES
 from experiments.benchmark.oracle import Oracle
 from jaxreg.rows import placement, shards
+from jaxreg.rows.compiling import _Programs
 from jaxreg.solvers import kronecker
 
 pytestmark = pytest.mark.filterwarnings("ignore:the best lam")
@@ -81,7 +82,12 @@ def test_float32_reports_its_true_error(case):
     assert 1e-9 < sweep.solver_error.max() <= 1e-3
 
 
+def is_program(value):
+    return isinstance(value, jax.stages.Wrapped | _Programs)
+
+
 def compiled_functions():
+    """All but the compact solver's, which run only on a CPU."""
     names = [
         m.name
         for m in pkgutil.walk_packages(jaxreg.__path__, "jaxreg.")
@@ -89,7 +95,11 @@ def compiled_functions():
     ]
     for module in map(importlib.import_module, names):
         for name, value in vars(module).items():
-            if isinstance(value, jax.stages.Wrapped) and value.__module__.startswith("jaxreg"):
+            if (
+                is_program(value)
+                and value.__module__.startswith("jaxreg")
+                and "compact" not in module.__name__
+            ):
                 yield module, name, value
 
 

@@ -149,3 +149,12 @@ def test_many_classes_on_one_column():
     fit = jaxreg.fit(jaxreg.softmax(), X, y)
     dw, db = jaxreg.formulas.softmax_gradient(fit.params, X, y, 1.0)
     assert np.abs(np.r_[dw[0], db]).max() < 1e-7 and np.abs(fit.params.w).max() > 0.1
+
+
+def test_softmax_weights_sum_to_zero_on_free_columns_too():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 60))
+    y = (X[:, :3] + rng.gumbel(size=(400, 3))).argmax(axis=1)
+    model = jaxreg.softmax(jaxreg.l2(np.arange(60) > 1))
+    sweep = jaxreg.sweep(model, X, y, cv=3, standardize=True, tol=1e-8)
+    assert np.abs(sweep.params.w.sum(axis=2)).max() < 1e-10

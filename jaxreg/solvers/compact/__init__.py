@@ -17,19 +17,24 @@ from jaxreg.solvers.compact.walk import Grid, walk
 from jaxreg.solvers.problem import Piece, Problem, stored
 from jaxreg.solvers.row_loss import RowLoss, probe
 
+LONGEST_CALL = 2e8  # entries of X times λ: about a second, in which Ctrl-C and the progress bar must wait
+
 
 def suits(problem: Problem) -> bool:
     """Whether it is the fastest way. The bounds are from timings on both sides of each."""
     place, m, d, model = problem.rows.placement, len(problem.y), problem.rows.width, problem.model
     if not place.is_plain or place.streams or place.dtype != np.float64:
         return False
-    p, sparse = d * problem.k, model.penalty.ratio > 0
-    if model.name == "linear":
-        return sparse and d <= (384 if d < m else 256)
-    if problem.lams.shape[1] == 1:
-        return p <= (384 if sparse else 192) and m * d <= 3e7
+    L, linear, sparse = problem.lams.shape[1], model.name == "linear", model.penalty.ratio > 0
+    p = d if linear else d * problem.k
+    if p > 384 or (m * (not linear) + 4 * p) * p * max(L, 7) > LONGEST_CALL:
+        return False
+    if linear:
+        return sparse and (d < m or d <= 256) and (problem.k == 1 or (L > 1 and d <= 64))
+    if L == 1:
+        return m * d * d <= 5e8 if sparse else p <= 192
     if sparse:
-        return p <= 384 and d <= 160 and m * d * d <= 8e7
+        return d <= (160 if L >= 20 else 64) and m * d * d <= 8e7
     return p <= 160 and d <= 112 and m * d <= (1e6 if model.name == "huber" else 1.2e5)
 
 
@@ -40,7 +45,7 @@ def solve(problem: Problem) -> list[Piece]:
         return []
     linear = problem.model.name == "linear"
     targets, k = (problem.k, 1) if linear else (1, problem.k)
-    columns, grams = squares.described(problem, by_gram=linear)
+    columns, grams, test_grams = squares.described(problem, by_gram=linear)
     m, d = int(np.count_nonzero(problem.train, axis=1).max()), padded_width(rows.width)
     price = np.sqrt(d) if linear else (k + 1) * d / 12 + (k * d) ** 2 / (8 * m)  # of a Hessian, in passes
     grid = Grid.of(problem.lams[0], price)
@@ -62,8 +67,8 @@ def solve(problem: Problem) -> list[Piece]:
         error = np.max(errors, axis=0)
         at = np.flatnonzero(error < np.inf)
         theta = np.stack(paths, axis=1).reshape(L, problem.k, d)[at, :, : rows.width]
-        squared = grams[F + f].squared_error(theta, problem) if linear else None
+        squared = test_grams[f].squared_error(theta, problem) if linear else None
         answers = stored(theta), error[at], np.ones(len(at), bool), columns[f].spread
         pieces.append(Piece(f, at, rows, None, *answers, squared_error=squared))
-        problem.advance(L)
+        problem.advance(len(at))
     return pieces

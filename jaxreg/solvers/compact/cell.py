@@ -14,7 +14,7 @@ from jaxreg.solvers.compact.prediction import WILDEST
 from jaxreg.solvers.compact.track import Track, norm
 
 EPS = float(np.finfo(np.float64).eps)
-MOST_PASSES = 100  # for one cell
+MOST_PASSES = 100  # for one cell, and so for one step
 STRIDE = 4  # the longest step, in units of z's scale
 
 
@@ -104,7 +104,10 @@ class Cell:
         return EPS * (self.cost.noise(self.bend, point.theta, t) * t.rms + 2 * jnp.abs(point.gradient))
 
     def _model_minimum(self, point: Point, measured: Array, tableau: Tableau) -> tuple[Tableau, Array]:
-        """It starts from θ, as far as θ has the signs that the tableau was left with."""
+        """It starts from θ, as far as θ has the signs that the tableau was left with.
+
+        A predicted gradient has magnified rounding, which must break no tie.
+        """
         t, theta = self.track, point.theta
         x = jnp.where(tableau.base & ((theta * tableau.x > 0) | (t.lasso == 0)), theta, tableau.x)
         slope = point.gradient + self.bend.H @ (x - theta) + self.ridge * x

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg.rows.blocks import Blocks, padded_width
+from jaxreg.solvers.accuracy import LONG_SUMS
 from jaxreg.solvers.compact.track import Track, norm
 from jaxreg.solvers.hessians import assembled
 from jaxreg.solvers.row_loss import RowLoss, weighted
@@ -37,6 +38,7 @@ class GramCost(NamedTuple):
         return cls(XX, Xy, gram.yy[target])
 
     def blank(self, k: int) -> Curvature:
+        """Only the shapes count."""
         return Curvature(self.XX)
 
     def curvature(self, theta: Array, track: Track) -> Curvature:
@@ -92,7 +94,7 @@ class RowCost:
         return gradient.ravel(), lost
 
     def noise(self, old: Curvature, theta: Array, track: Track) -> Array:
-        return 4 * old.residual  # long sums round more than once
+        return LONG_SUMS * old.residual
 
     def _least(self, z: Array, y: Array, length: Array, theta: Array, track: Track) -> Array:
         here = self.loss.curvatures(z, y)

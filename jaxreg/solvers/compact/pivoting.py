@@ -92,8 +92,8 @@ def _pivoted(T: Array, j: Array, joins: Array) -> Array:
     def sweep(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         T, row, _ = carry
         at = jnp.arange(len(row)) == j
-        scaled = jnp.where(at, jnp.where(joins, -1, 1), row) / row[j]
         edge = jnp.where(at, jnp.where(joins, -1, 1), row)
+        scaled = edge / row[j]
         return jnp.where(at[:, None] | at, 0, T) - edge[:, None] * scaled, scaled, jnp.array(False)
 
     return lax.while_loop(lambda carry: carry[2], sweep, (T, T[j], j >= 0))[0]

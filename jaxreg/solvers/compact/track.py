@@ -35,17 +35,29 @@ class Track(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, fold: int, target: int, columns: Columns, start: np.ndarray) -> "Track":
         """`start` has an intercept for each output."""
-        c, k, d = columns, len(start), problem.rows.width
-        factor, rms = problem.lams[fold, 0] / problem.lams[0, 0], np.where(c.live, c.rms, 1)
-        table = np.zeros((8, k, padded_width(d)))
-        table[0, :, 0], table[3], table[4] = start, np.inf, 1
-        each = factor * c.lasso, factor * c.ridge, np.where(c.live, 0, np.inf), rms, np.append(0, c.spread.sd)
-        table[1:6, :, :d], table[7, :, :d] = np.array(each)[:, None], c.gauge[0]
-        table[6] = FLATNESS * c.total * table[4] ** 2
-        aim = problem.tol / (MARGIN if problem.lams.size > 1 else FIT_MARGIN)
-        means = (np.eye(k)[..., None] * table[7]).reshape(k, -1)
-        numbers = np.array([c.total, c.unit[target], problem.shift[target], aim, problem.tol])
-        return cls._make([*table[:7].reshape(7, -1), means, *numbers])
+        c, k, d = columns, len(start), padded_width(problem.rows.width)
+
+        def flat(values: np.ndarray, padding: float = 0.0) -> np.ndarray:
+            table = np.full((k, d), padding)
+            table[:, : values.shape[-1]] = values
+            return table.ravel()
+
+        factor, rms = problem.lams[fold, 0] / problem.lams[0, 0], flat(np.where(c.live, c.rms, 1), 1.0)
+        return cls(
+            start=flat(start[:, None]),
+            lasso=flat(factor * c.lasso),
+            ridge=flat(factor * c.ridge),
+            dead=flat(np.where(c.live, 0, np.inf), np.inf),
+            rms=rms,
+            sd=flat(np.append(0, c.spread.sd)),
+            floor=FLATNESS * c.total * rms**2,
+            means=np.eye(k).repeat(d, axis=1) * flat(c.gauge[0]),
+            total=np.float64(c.total),
+            unit=c.unit[target],
+            shift=np.float64(problem.shift[target]),
+            aim=np.float64(problem.tol / (MARGIN if problem.lams.size > 1 else FIT_MARGIN)),
+            tol=np.float64(problem.tol),
+        )
 
     def sizes(self, theta: Array, shift: Any = 0.0) -> tuple[Array, Array]:
         return norm(jnp.sum(self.means * theta, axis=1) + shift), norm(theta * self.sd)

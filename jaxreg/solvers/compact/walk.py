@@ -3,8 +3,7 @@
 A Hessian serves until the passes that it wastes would have paid for a new one, or it no longer holds.
 """
 
-from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxreg.rows.compiling import MANY_STEPS, QUICK_TO_COMPILE
+from jaxreg.rows.compiling import MANY_STEPS, QUICK_TO_COMPILE, compiled
 from jaxreg.solvers.accuracy import SHARE
 from jaxreg.solvers.compact import prediction
 from jaxreg.solvers.compact.cell import MOST_PASSES, Cell, Point
@@ -58,19 +57,14 @@ class _State(NamedTuple):
 
 def walk(cost: GramCost | RowCost, track: Track, grid: Grid, shift_free: bool) -> tuple[Any, Any]:
     """θ and its error at each λ. The error is infinite from the first cell that it cannot vouch for."""
-    path, errors = map(np.asarray, _compiled(len(track.means) == 1)(cost, track, grid, shift_free))
-    return path[ORDER : ORDER + grid.length, : len(track.start)], errors[: grid.length]
-
-
-@cache
-def _compiled(one_output: bool) -> Callable:
-    options = MANY_STEPS | QUICK_TO_COMPILE if one_output else MANY_STEPS
-    return jax.jit(_walk, static_argnums=3, compiler_options=options)
+    program = _walk_for_one_output if len(track.means) == 1 else _walk_for_several
+    path, errors = map(np.asarray, program(shift_free, cost, track, grid))
+    return path[ORDER : ORDER + grid.length, : len(track.start)].copy(), errors[: grid.length].copy()
 
 
 # A CPU's float64 products are exact at any setting, and at "highest" JAX 0.12 takes four times as long.
 @jax.default_matmul_precision("default")
-def _walk(cost: GramCost | RowCost, track: Track, grid: Grid, shift_free: bool) -> tuple[Array, Array]:
+def _walk(shift_free: bool, cost: GramCost | RowCost, track: Track, grid: Grid) -> tuple[Array, Array]:
     def with_new_tableau(carry: tuple[_State, Curvature]) -> tuple[_State, Curvature]:
         s, old = carry
         due, centre = s.debt >= grid.price, grid.centre[s.cell]
@@ -93,6 +87,10 @@ def _walk(cost: GramCost | RowCost, track: Track, grid: Grid, shift_free: bool) 
     first = _State(none, point, no, tableau, none, grid.price, no, path, errors)
     last, _ = lax.while_loop(lambda c: c[0].cell < grid.length, with_new_tableau, (first, cost.blank(k)))
     return last.path, last.errors
+
+
+_walk_for_one_output = compiled(1, MANY_STEPS | QUICK_TO_COMPILE)(_walk)
+_walk_for_several = compiled(1, MANY_STEPS)(_walk)
 
 
 def _curvature(cost: GramCost | RowCost, track: Track, theta: Array, shift_free: bool) -> Curvature:

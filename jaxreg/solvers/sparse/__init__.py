@@ -75,7 +75,7 @@ def _batches(problem: Problem, by_gram: bool) -> tuple[list[Path], list[Columns]
     """The tracks in order, each fold's columns, and the Gram matrices of the test rows if any were made."""
     F, d, linear = len(problem.train), problem.rows.width, problem.model.name == "linear"
     cost: Callable
-    columns, grams = squares.described(problem, by_gram)
+    columns, grams, tests = squares.described(problem, by_gram)
     if by_gram:
         cost, rows = partial(GramCost, grams, np.array([c.total for c in columns])), 0
     else:
@@ -100,4 +100,4 @@ def _batches(problem: Problem, by_gram: bool) -> tuple[list[Path], list[Columns]
     if rows >= 2 * d:  # tall folds select much the same columns, so they can share a working set
         count = min(count, max(LANES, F * targets // TOGETHER))
     count -= count % LANES * (count > LANES)  # an odd one out would leave a lane idle
-    return [path(numbers) for numbers in np.array_split(np.arange(F * targets), count)], columns, grams[F:]
+    return [path(numbers) for numbers in np.array_split(np.arange(F * targets), count)], columns, tests

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreg.rows.blocks import aligned
+from jaxreg.solvers.accuracy import LONG_SUMS
 from jaxreg.solvers.hessians import assembled, pair_numbers, weighted_grams
 from jaxreg.solvers.sparse.table import (
     Table,
@@ -107,7 +108,7 @@ class RowCost:
             self.slopes.append(slopes)
         self.gradient, (value, magnitude, squares) = gradient, sums.reshape(3, G, A)
         return Point(
-            value, magnitude, gradient[:, self.output, self.column].reshape(G, A, p), 4 * squares**0.5
+            value, magnitude, gradient[:, self.output, self.column].reshape(G, A, p), LONG_SUMS * squares**0.5
         )
 
     def hessian(self, middle: int, dtype: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg.rows.pointwise import per_row
+from jaxreg.solvers.accuracy import LONG_SUMS
 from jaxreg.solvers.bends import bend_at
 from jaxreg.solvers.hessians import data_hessians
 from jaxreg.solvers.problem import Problem
@@ -59,7 +60,7 @@ class PassCost:
 
         value, magnitude, gradient, squares = rows.sum(one_block, self.used)
         self.gradient = gradient.reshape(G, A, -1)
-        return Point(value, magnitude, self.gradient[..., self.variables], 4 * squares**0.5)
+        return Point(value, magnitude, self.gradient[..., self.variables], LONG_SUMS * squares**0.5)
 
     def hessian(self, middle: int, dtype: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         bend, s = (

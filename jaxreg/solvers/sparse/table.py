@@ -1,16 +1,14 @@
 """The training rows laid out by column, and the compiled derivatives of the loss on a tile of cells."""
 
 import math
-from functools import partial
 from itertools import pairwise
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxreg.rows.blocks import padded
-from jaxreg.rows.compiling import ONE_CORE
+from jaxreg.rows.compiling import ONE_CORE, compiled
 from jaxreg.rows.rows import STRIP
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.row_loss import RowLoss, weighted
@@ -50,7 +48,7 @@ class Table:
         return [slice(*pair) for pair in pairwise(ends)]
 
 
-_compiled = partial(jax.jit, static_argnums=0, compiler_options=ONE_CORE)
+_compiled = compiled(1, ONE_CORE)
 
 
 @_compiled
