@@ -48,6 +48,19 @@ def test_it_finishes_a_sweep_with_ties_alone(name, ratio, handed_over):
     assert error <= 1e-6 or (ratio == 1 and exact.excess <= 1e-12 * exact.scale)
 
 
+@pytest.mark.parametrize(("name", "ratio"), [("linear", 0.5), ("logistic", 1), ("softmax", 1)])
+def test_it_finishes_a_wide_sweep_on_working_sets(name, ratio, handed_over):
+    X, y = rows(name, 40)
+    X = np.c_[np.random.default_rng(1).normal(size=(40, 900)) * np.geomspace(0.1, 10, 900), X[:, 4:]]
+    sweep = jaxreg.sweep(model(name, ratio), X, y, cv=3, standardize=True)
+    assert not handed_over
+    oracle = Oracle(X, y, name, ratio, standardize=True)
+    for i in range(5, 100, 13):
+        assert oracle.error(sweep.lams[i], sweep.params.w[i], sweep.params.b[i]) <= 1e-6
+    cold = jaxreg.fit(model(name, ratio), X, y, sweep.lams[99], standardize=True)
+    np.testing.assert_allclose(cold.predict(X), sweep.at(sweep.lams[99]).predict(X), atol=1e-4)
+
+
 def test_the_end_of_a_path_goes_to_the_general_solvers(handed_over):
     X, y = rows("logistic")
     lams = np.r_[np.geomspace(10, 1e-12, 27), 0]

@@ -61,6 +61,11 @@ class RowCost:
     loss: RowLoss = field(metadata={"static": True})
     rough: bool = field(metadata={"static": True})
 
+    def price(self, k: int, m: int) -> float:
+        """Of a Hessian and its tableau, in passes over m rows."""
+        d = self.blocks.width
+        return (k + 1) * d / 12 + (k * d) ** 2 / (8 * (m + 2 * k * d))
+
     def blank(self, k: int) -> Curvature:
         (count, size), p = self.blocks.columns[1].shape, k * self.blocks.width
         return Curvature(jnp.zeros((p, p)), rows=jnp.zeros((count, 1 + k, size)))
@@ -70,7 +75,7 @@ class RowCost:
 
         def one_block(X: Array, columns: tuple[Array, Array]) -> tuple[tuple, Array]:
             (y, weights), z = columns, _predictors(theta, X)
-            length = jnp.sum((X.T / track.rms[:d, None]) ** 2, axis=0)
+            length = track.rms[:d] ** -2 @ X.T**2
             own = weighted(self._least(z, y, length, theta, track), weights)
             pairs = own if k == 1 else weighted(self.loss.hessians(z, y)[np.triu_indices(k)], weights)
             squares = jnp.sum(weighted(self.loss.slopes(z, y), weights) ** 2)

@@ -34,8 +34,8 @@ class Track(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, fold: int, target: int, columns: Columns, start: np.ndarray) -> "Track":
-        """`start` has an intercept for each output."""
-        c, k, d = columns, len(start), padded_width(problem.rows.width)
+        """`start` has the first few columns of θ, for each output."""
+        c, k, d = columns, len(start), padded_width(len(columns.rms))
 
         def flat(values: np.ndarray, padding: float = 0.0) -> np.ndarray:
             table = np.full((k, d), padding)
@@ -44,7 +44,7 @@ class Track(NamedTuple):
 
         factor, rms = problem.lams[fold, 0] / problem.lams[0, 0], flat(np.where(c.live, c.rms, 1), 1.0)
         return cls(
-            start=flat(start[:, None]),
+            start=flat(start),
             lasso=flat(factor * c.lasso),
             ridge=flat(factor * c.ridge),
             dead=flat(np.where(c.live, 0, np.inf), np.inf),

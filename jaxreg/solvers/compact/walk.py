@@ -35,7 +35,7 @@ class Grid(NamedTuple):
 
     @classmethod
     def of(cls, lams: np.ndarray, price: float) -> "Grid":
-        L, capacity = len(lams), max(256, 2 ** len(lams).bit_length())
+        L, capacity = len(lams), max(128, 2 ** len(lams).bit_length())
         weights = np.zeros((capacity, ORDER - 1, ORDER))
         weights[:L] = prediction.term_weights(lams)
         lams = lams[np.minimum(np.arange(capacity), L - 1)]
@@ -57,9 +57,10 @@ class _State(NamedTuple):
 
 def walk(cost: GramCost | RowCost, track: Track, grid: Grid, shift_free: bool) -> tuple[Any, Any]:
     """θ and its error at each λ. The error is infinite from the first cell that it cannot vouch for."""
-    program = _walk_for_one_output if len(track.means) == 1 else _walk_for_several
+    k, p = track.means.shape
+    program = _small_walk if k == 1 and p <= 112 else _large_walk
     path, errors = map(np.asarray, program(shift_free, cost, track, grid))
-    return path[ORDER : ORDER + grid.length, : len(track.start)].copy(), errors[: grid.length].copy()
+    return path[ORDER : ORDER + grid.length, :p].copy(), errors[: grid.length].copy()
 
 
 # A CPU's float64 products are exact at any setting, and at "highest" JAX 0.12 takes four times as long.
@@ -82,15 +83,15 @@ def _walk(shift_free: bool, cost: GramCost | RowCost, track: Track, grid: Grid) 
 
     (k, p), no, none = track.means.shape, jnp.array(False), jnp.int32(0)
     point = Point(track.start, jnp.zeros(p), jnp.zeros(k))
-    tableau = Tableau(jnp.zeros((p, p)), track.lasso + track.dead == 0, track.start)
+    tableau = Tableau(jnp.zeros((p, p)), (track.lasso + track.dead == 0) | (track.start != 0), track.start)
     path, errors = jnp.zeros((ORDER + len(grid.lams), 2 * p)), jnp.full(len(grid.lams), jnp.inf)
     first = _State(none, point, no, tableau, none, grid.price, no, path, errors)
     last, _ = lax.while_loop(lambda c: c[0].cell < grid.length, with_new_tableau, (first, cost.blank(k)))
     return last.path, last.errors
 
 
-_walk_for_one_output = compiled(1, MANY_STEPS | QUICK_TO_COMPILE)(_walk)
-_walk_for_several = compiled(1, MANY_STEPS)(_walk)
+_small_walk = compiled(1, MANY_STEPS | QUICK_TO_COMPILE)(_walk)
+_large_walk = compiled(1, MANY_STEPS)(_walk)
 
 
 def _curvature(cost: GramCost | RowCost, track: Track, theta: Array, shift_free: bool) -> Curvature:
