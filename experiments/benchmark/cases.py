@@ -27,6 +27,7 @@ class Case:
     classes: int = 5
     positives: float = 0.5
     interfaces: tuple[str, ...] = ("jaxreg",)
+    seed: int = 0
     checks: int = 5  # how many of a tool's fits are compared with the oracle
 
     @property
@@ -35,7 +36,7 @@ class Case:
 
     def problem(self, shrink: float = 1) -> Problem:
         """The data, grid and folds. `shrink` divides the sizes of made-up data, and thins every grid."""
-        rng, job = np.random.default_rng(0), self.job
+        rng, job = np.random.default_rng(self.seed), self.job
 
         def smaller(size: int, least: int) -> int:
             return max(round(size / shrink), min(size, least))
@@ -120,7 +121,7 @@ def _wide(
             model, ("adelie", "glmnet")
         )
     elif model == "linear":
-        peers = ("himalaya",) if job.targets > 1 else (SKLEARN, "himalaya", "glmnet")
+        peers = (SKLEARN, "himalaya") if job.targets > 1 else (SKLEARN, "himalaya", "glmnet")
     else:
         peers = (SKLEARN, "glmnet", NEWTON) if n < 1_000 else (SKLEARN, "glmnet")
     words = [
@@ -134,7 +135,7 @@ def _wide(
     ]
     interfaces = ("jaxreg", "estimator", "command", *["config"] * job.sweeps)  # a config has no single fit
     name = "-".join(filter(None, words))
-    return Case(name, job, m, n, peers, columns=columns, interfaces=interfaces, checks=3, **more)
+    return Case(name, job, m, n, peers, columns=columns, interfaces=interfaces, seed=1, checks=3, **more)
 
 
 _WIDE = [
@@ -168,6 +169,16 @@ _WIDE = [
     _wide("linear", 0, columns="diamonds"),
     _wide("poisson", 0, columns="NMES1988"),
     _wide("softmax", 0, columns="penguins"),
+    _wide("logistic", 0.5, 800, 12),
+    _wide("poisson", 0, 1_500, 70, "heavy-tailed"),
+    _wide("huber", 1, 300, 8),
+    _wide("linear", 1, 20_000, 120, "mixed"),
+    _wide("logistic", 1, 150, 2_000),
+    _wide("softmax", 0, 2_000, 15, classes=4),
+    _wide("linear", 0.5, columns="College"),
+    _wide("logistic", 0, columns="Default"),
+    _wide("poisson", 1, columns="DoctorVisits"),
+    _wide("softmax", 1, columns="Glass"),
     _wide("linear", 0, 100, 5, kind="fit"),
     _wide("logistic", 0, 500, 30, kind="fit"),
     _wide("linear", 0, 2_000, 2_000, kind="fit"),
@@ -185,6 +196,9 @@ _WIDE = [
     _wide("huber", 0, 5_000, 50, "heavy-tailed", kind="fit"),
     _wide("huber", 1, 500, 30, kind="fit"),
     _wide("huber", 0.5, 100, 5, kind="fit"),
+    _wide("logistic", 0, 1_500, 70, kind="fit"),
+    _wide("linear", 1, 20_000, 120, kind="fit"),
+    _wide("softmax", 0, 2_000, 15, kind="fit", classes=4),
     _wide("logistic", 0, 500, 30, kind="predict"),
     _wide("softmax", 0, 3_000, 30, kind="predict", classes=10),
     _wide("poisson", 0, 5_000, 100, "one-hot", kind="predict"),

@@ -16,6 +16,10 @@ R_DATASETS = {
     "diamonds": ("ggplot2", "diamonds", "price", []),
     "NMES1988": ("AER", "NMES1988", "visits", []),
     "penguins": ("palmerpenguins", "penguins", "species", ["year"]),
+    "College": ("ISLR", "College", "Apps", []),
+    "Default": ("ISLR", "Default", "default", []),
+    "DoctorVisits": ("AER", "DoctorVisits", "visits", []),
+    "Glass": ("MASS", "fgl", "type", []),
 }
 
 

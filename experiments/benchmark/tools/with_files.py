@@ -1,5 +1,6 @@
 """jaxreg's command and configs, from a NumPy file to their output, in a process that has imported them."""
 
+import gc
 import io
 import json
 import tempfile
@@ -13,10 +14,11 @@ import numpy as np
 import jaxreg.command.jobs
 import jaxreg.studies.runner
 from experiments.benchmark.problem import HUBER_DELTA, Answer, Problem
-from jaxreg.command import execute
+from jaxreg.command import OBJECTS_BETWEEN_COLLECTIONS, execute
 
 
 def prepare(problem: Problem, config: bool) -> Callable[[], Answer]:
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)  # as the command's entry point does
     folder = Path(tempfile.mkdtemp())  # inside the benchmark's own, which it removes
     job, table = problem.job, folder / "table.npz"
     np.savez(table, x=problem.X, y=problem.y, **({"fold": problem.folds} if job.sweeps else {}))

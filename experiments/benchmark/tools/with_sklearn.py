@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn import linear_model
 
-from experiments.benchmark.problem import Answer, Job, Problem
+from experiments.benchmark.problem import FOLDS, Answer, Job, Problem
 from experiments.benchmark.tools.folds import cross_validation
 
 TIGHT_ITERATIONS = 100_000  # so that the tolerance, not the count, ends a tightened fit
@@ -18,6 +18,8 @@ def prepare(problem: Problem, solver: str, tol: float | None = None) -> Callable
     settings: dict[str, Any] = {} if tol is None else {"tol": tol, "max_iter": TIGHT_ITERATIONS}
     if job.model != "linear":
         settings["solver"] = "saga" if job.ratio else solver  # the one that takes L1 and spares the intercept
+    if job.targets > 1:
+        return partial(_ridge_for_each_target, problem)
     if job.kind == "sweep":
         paths = {"linear": _elastic_net_path if job.ratio else _ridge_path, "poisson": _poisson_path}
         return cross_validation(problem, partial(paths.get(job.model, _logistic_path), job, settings))
@@ -55,6 +57,18 @@ def _ridge_path(job: Job, settings: dict[str, Any], X: np.ndarray, y: np.ndarray
     solver = "cholesky" if min(X.shape) <= 1_500 else "svd"  # a solve for each λ, or one decomposition
     ridge = linear_model.Ridge(lams, solver=solver).fit(X, np.repeat(y[:, None], len(lams), axis=1))
     return ridge.coef_, ridge.intercept_
+
+
+def _ridge_for_each_target(problem: Problem) -> Answer:
+    """As `_ridge_path`, with a copy of each target for each λ, on all cores. It refits only the best."""
+    X, Y, lams = problem.X, problem.y, problem.lams
+    loss = np.zeros((len(lams), Y.shape[1]))
+    for test in (problem.folds == fold for fold in range(FOLDS)):
+        ridge = linear_model.Ridge(lams.repeat(Y.shape[1]), solver="svd")
+        z = ridge.fit(X[~test], np.tile(Y[~test], len(lams))).predict(X[test])
+        loss += np.sum((z.reshape(-1, *loss.shape) - Y[test, None]) ** 2, axis=0)
+    ridge = linear_model.Ridge(lams[loss.argmin(axis=0)]).fit(X, Y)
+    return Answer(ridge.alpha, ridge.coef_, ridge.intercept_)
 
 
 def _elastic_net_path(
