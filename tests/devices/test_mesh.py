@@ -69,7 +69,7 @@ def test_only_small_sums_cross_devices(mesh, sample, monkeypatch):
     programs, descend = [], settling.descend
 
     def spy(*arguments):
-        programs.append(programs[0] if programs else descend.lower(*arguments).compile().as_text())
+        programs.append(programs[0] if programs else descend.trace(*arguments).lower().compile().as_text())
         return descend(*arguments)
 
     monkeypatch.setattr(settling, "descend", spy)

@@ -114,7 +114,9 @@ class Round:
                 break
             if history or (rules.trusting and (error[moving] < SMALL_STEP).all()):
                 history = [*history[1 - MEMORY :], (best.theta, step / tableau.scale)]
-                theta = np.where((moving & (error < 2 * last))[..., None], _mixed(history), theta)
+                blend = _mixed(history)
+                short = self._relative(self._sizes(blend - theta), theta) < 2 * SMALL_STEP  # none is checked
+                theta = np.where((moving & short & (error < 2 * last))[..., None], blend, theta)
                 point = self.cost.at(theta, valued=False)
             else:
                 theta, point, length = self._search(theta, point, step, fall, moving)
