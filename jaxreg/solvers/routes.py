@@ -19,9 +19,8 @@ NEARLY_SQUARE = 1.3  # columns for each row, up to which a single solve gains no
 
 def solve(problem: Problem) -> Iterator[Piece]:
     """Answers for the problem's cells. A cell may come twice; the one with the smaller error stands."""
-    positive = np.count_nonzero(problem.lams[0])
-    small = positive and compact.suits(problem)
-    pieces = compact.solve(replace(problem, lams=problem.lams[:, :positive])) if small else []
+    positive = replace(problem, lams=problem.lams[:, problem.lams[0] > 0])
+    pieces = compact.solve(positive) if positive.lams.size and compact.suits(positive) else []
     if not pieces:
         yield from _general(problem)
         return

@@ -61,6 +61,13 @@ def test_it_finishes_a_wide_sweep_on_working_sets(name, ratio, handed_over):
     np.testing.assert_allclose(cold.predict(X), sweep.at(sweep.lams[99]).predict(X), atol=1e-4)
 
 
+def test_one_positive_lam_beside_zero_is_routed_as_one_lam(handed_over):
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=(20, 500)), rng.normal(size=(20, 2))
+    jaxreg.sweep(model("linear", 1), X, Y, [1, 0], cv=None)
+    assert [lams.tolist() for lams in handed_over] == [[[1, 0]]]
+
+
 def test_the_end_of_a_path_goes_to_the_general_solvers(handed_over):
     X, y = rows("logistic")
     lams = np.r_[np.geomspace(10, 1e-12, 27), 0]

@@ -82,7 +82,9 @@ def _walk(shift_free: bool, cost: GramCost | RowCost, track: Track, grid: Grid) 
         ), bend
 
     (k, p), no, none = track.means.shape, jnp.array(False), jnp.int32(0)
-    point = Point(track.start, jnp.zeros(p), jnp.zeros(k))
+    # The first gradient is guessed so that the start stays put until it has been measured.
+    pull = grid.lams[0] * (track.lasso * jnp.sign(track.start) + track.ridge * track.start)
+    point = Point(track.start, -pull, jnp.zeros(k))
     tableau = Tableau(jnp.zeros((p, p)), (track.lasso + track.dead == 0) | (track.start != 0), track.start)
     path, errors = jnp.zeros((ORDER + len(grid.lams), 2 * p)), jnp.full(len(grid.lams), jnp.inf)
     first = _State(none, point, no, tableau, none, grid.price, no, path, errors)
