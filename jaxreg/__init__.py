@@ -1,55 +1,59 @@
 """Regularized regression on JAX: fast sweeps over λ, with every answer checked."""
 
-from importlib import import_module
-from typing import Any
+# Names load on first use, so that `jaxreg --help` does not wait for JAX.
+lazy from jaxreg import estimators, formulas, plots, studies
+lazy from jaxreg.checking import GradientReport, check_gradient
+lazy from jaxreg.conversion import convert_lam, recover_lam
+lazy from jaxreg.errors import ConvergenceError, InputError, JaxregWarning
+lazy from jaxreg.features import polynomial
+lazy from jaxreg.jobs.fit import fit
+lazy from jaxreg.jobs.learning_curve import learning_curve
+lazy from jaxreg.jobs.sweep import sweep
+lazy from jaxreg.jobs.train import train
+lazy from jaxreg.jobs.tune import tune
+lazy from jaxreg.model import Model, Params, huber, linear, logistic, poisson, softmax
+lazy from jaxreg.penalties import elastic_net, l1, l2
+lazy from jaxreg.results.fit import Fit, load
+lazy from jaxreg.results.learning_curve import LearningCurve
+lazy from jaxreg.results.run import Run
+lazy from jaxreg.results.sweep import Sweep
+lazy from jaxreg.results.tuning import Tuning
+lazy from jaxreg.solvers.implicit import argmin
 
 __version__ = "0.1.0"
-
-# Names load on first use, so that `jaxreg --help` does not wait for JAX.
-_HOMES = {
-    "ConvergenceError": "errors",
-    "InputError": "errors",
-    "JaxregWarning": "errors",
-    "Model": "model",
-    "Params": "model",
-    "huber": "model",
-    "linear": "model",
-    "logistic": "model",
-    "poisson": "model",
-    "softmax": "model",
-    "elastic_net": "penalties",
-    "l1": "penalties",
-    "l2": "penalties",
-    "polynomial": "features",
-    "Fit": "results.fit",
-    "Sweep": "results.sweep",
-    "load": "results.fit",
-    "fit": "jobs.fit",
-    "sweep": "jobs.sweep",
-    "train": "jobs.train",
-    "Run": "results.run",
-    "learning_curve": "jobs.learning_curve",
-    "LearningCurve": "results.learning_curve",
-    "tune": "jobs.tune",
-    "Tuning": "results.tuning",
-    "argmin": "solvers.implicit",
-    "check_gradient": "checking",
-    "GradientReport": "checking",
-    "convert_lam": "conversion",
-    "recover_lam": "conversion",
-}
-_MODULES = ["estimators", "formulas", "plots", "studies"]
-
-__all__ = [*_HOMES, *_MODULES]
-
-
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return import_module(f"jaxreg.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"jaxreg.{_HOMES[name]}"), name)
-    raise AttributeError(f"module 'jaxreg' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted(__all__)
+__all__ = [
+    "ConvergenceError",
+    "Fit",
+    "GradientReport",
+    "InputError",
+    "JaxregWarning",
+    "LearningCurve",
+    "Model",
+    "Params",
+    "Run",
+    "Sweep",
+    "Tuning",
+    "argmin",
+    "check_gradient",
+    "convert_lam",
+    "elastic_net",
+    "estimators",
+    "fit",
+    "formulas",
+    "huber",
+    "l1",
+    "l2",
+    "learning_curve",
+    "linear",
+    "load",
+    "logistic",
+    "plots",
+    "poisson",
+    "polynomial",
+    "recover_lam",
+    "softmax",
+    "studies",
+    "sweep",
+    "train",
+    "tune",
+]

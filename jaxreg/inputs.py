@@ -128,7 +128,7 @@ def read_numbers(
     if array.dtype not in (np.float32, np.float64):
         try:
             array = array.astype(np.float64)
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             index = next(i for i in np.ndindex(array.shape) if not _is_number(array[i]))
             raise InputError(
                 f"{what} holds {array.item(index)!r}{_place(index, names)}, which is not a number. "
@@ -279,7 +279,7 @@ def _number_classes(labels: np.ndarray, classes: np.ndarray, weights: np.ndarray
 def _is_number(value: Any) -> bool:
     try:
         float(value)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return False
     return True
 

@@ -1,5 +1,7 @@
 """Refuse, before any work, a job that is too large."""
 
+lazy import psutil
+
 from jaxreg.errors import InputError
 
 MOST_LAMS = 10_000  # in one sweep
@@ -10,8 +12,6 @@ def require_memory(needed: float, job: str, remedy: str = "Use fewer rows or col
     """Raise unless `needed` bytes fit in memory. `job` names the work, as the subject of a sentence."""
     if needed < ALWAYS_FITS:
         return
-    import psutil
-
     total = psutil.virtual_memory().total
     if needed > total:
         raise InputError(

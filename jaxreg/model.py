@@ -117,7 +117,7 @@ class Model:
     def classifies(self) -> bool:
         return self.name in ("logistic", "softmax")
 
-    def __deepcopy__(self, memo: dict) -> "Model":
+    def __deepcopy__(self, memo: dict) -> Model:
         return self  # it never changes, and a copied loss would not be recognized
 
     def __reduce__(self) -> tuple:

@@ -61,7 +61,7 @@ def _read_ledger(folder: Path) -> dict[str, list[str]]:
         return {}
     except OSError as error:
         raise InputError(f"cannot use the folder {folder}: {error.strerror}. Choose another.") from None
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except ValueError, LookupError, TypeError, AttributeError:
         pass
     raise InputError(f"{path} is not a list of files that this jaxreg wrote. Choose another folder.")
 

@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 
+lazy from rich.console import Console
+lazy from rich.progress import Progress
+
 QUIET_SECONDS = 2.0  # shorter work shows nothing
 _inside = ContextVar("inside", default=False)
 
@@ -16,9 +19,6 @@ def progress(label: str, total: float) -> Iterator[Callable[[float], None]]:
     if _inside.get() or sys.stderr is None or not sys.stderr.isatty():
         yield lambda amount: None
         return
-
-    from rich.console import Console
-    from rich.progress import Progress
 
     bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
     task = bar.add_task(label, total=total)

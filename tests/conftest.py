@@ -8,6 +8,20 @@ from jaxreg.solvers import compact
 jax.config.update("jax_num_cpu_devices", 4)  # for the tests of a mesh; the first stays the default
 
 
+@pytest.fixture(scope="session", autouse=True)
+def temporary_cache(tmp_path_factory):
+    """The processes that tests start keep their compiled programs out of the user's home folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def temporary_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))  # for `experiments`, in a new process
+
+
 @pytest.fixture(scope="session")
 def reference_data():
     """Published data sets. They are other people's, so they are kept beside the checkout."""

@@ -1,6 +1,8 @@
 """Every Python example in the README and the manual runs."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import matplotlib
@@ -39,3 +41,8 @@ def test_reference_has_every_public_name():
     reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
     assert [name for name in jaxreg.__all__ if not re.search(rf"`{name}\b", reference)] == []
     assert all(getattr(jaxreg, name) is not None for name in jaxreg.__all__)
+
+
+def test_importing_the_package_or_the_command_waits_for_no_heavy_library():
+    code = "import sys, jaxreg.command; print(sorted({'jax', 'numpy', 'polars'} & sys.modules.keys()))"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "[]\n"

@@ -12,7 +12,7 @@ environment() {
 
 environment python scikit-learn himalaya glum skglm
 # adelie needs NumPy 1, which has no wheels after Python 3.12.
-environment adelie adelie threadpoolctl || echo "adelie was skipped: set PYTHON to Python 3.11 or 3.12." >&2
+environment adelie adelie threadpoolctl || echo "adelie was skipped: set PYTHON to Python 3.12." >&2
 
 if conda=$(command -v micromamba || command -v mamba || command -v conda); then
     [ -x "$peers/r/bin/Rscript" ] ||

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class Problem:
             np.save(folder / f"{name}.npy", getattr(self, name))
 
     @classmethod
-    def load(cls, folder: Path) -> "Problem":
+    def load(cls, folder: Path) -> Self:
         job = Job(**json.loads((folder / "job.json").read_text()))
         return cls(job, *(np.load(folder / f"{name}.npy") for name in _ARRAYS))
 
@@ -68,7 +68,7 @@ class Answer(NamedTuple):
     score: np.ndarray = np.empty(0)
 
     @classmethod
-    def of(cls, lam: Any, w: np.ndarray, b: Any) -> "Answer":
+    def of(cls, lam: Any, w: np.ndarray, b: Any) -> Self:
         """From one fit, which has one λ, or one for each target."""
         if np.ndim(lam):
             return cls(np.asarray(lam), w.T, np.asarray(b))

@@ -136,7 +136,7 @@ def _real_arrays(leaves: list[Any]) -> list[np.ndarray]:
     """The leaves as arrays, or none at all unless each holds real numbers."""
     try:
         arrays = [np.asarray(leaf) for leaf in leaves]
-    except (TypeError, ValueError, RuntimeError):
+    except TypeError, ValueError, RuntimeError:
         return []
     real = all(array.dtype.kind in "fiu" or array.dtype == jnp.bfloat16 for array in arrays)
     return arrays if real else []

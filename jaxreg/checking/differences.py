@@ -60,7 +60,7 @@ class Differences:
         return self.along(points, lams, self.unit * away_from_zero(rng, (len(points), len(self.unit))))
 
     def along(self, points: np.ndarray, lams: np.ndarray, directions: np.ndarray) -> Slopes:
-        values, errors = np.array(list(map(self._slope, points, lams, directions))).T
+        values, errors = np.array(list(map(self._slope, points, lams, directions, strict=True))).T
         return Slopes(points, lams, directions, values, errors)
 
     def _slope(self, p: int, k: int, direction: np.ndarray) -> tuple[float, float]:

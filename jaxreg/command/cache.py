@@ -20,7 +20,7 @@ def use_compilation_cache() -> None:
         folder = (base if base.is_absolute() else Path.home() / ".cache") / "jaxreg"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.stat()
-    except (OSError, RuntimeError):  # no home, or a read-only one: the command only starts more slowly
+    except OSError, RuntimeError:  # no home, or a read-only one: the command only starts more slowly
         return
     shared = os.name == "posix" and (
         status.st_uid != os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)

@@ -7,9 +7,14 @@ from json import dumps
 from typing import Annotated, Any, ClassVar, Literal
 
 import typer
+lazy import numpy as np
 
 from jaxreg.command.options import MODEL, OUTPUT, DataOptions, FileOptions, ModelOptions, grouped, option
 from jaxreg.errors import InputError
+lazy from jaxreg import choices
+lazy from jaxreg.checking import check_gradient
+lazy from jaxreg.command.loading import load_rows
+lazy from jaxreg.user_code import load_object
 
 CODE = "Your code"
 ROWS, FEATURES, CLASSES = 53, 5, 3  # all different, so that a wrong factor or a transpose gives itself away
@@ -40,9 +45,6 @@ def check(
     json: Annotated[bool, option(OUTPUT, "Print one JSON object, not a summary.", None, "--json")] = False,
 ) -> None:
     """Check a hand-derived gradient and name its mistake. With no table, it runs on random rows."""
-    from jaxreg.checking import check_gradient
-    from jaxreg.user_code import load_object
-
     with redirect_stdout(sys.stderr):  # the user's code may print
         chosen, X, y, weights = _rows(data, model, file)
         gradient, own_cost = load_object(function), None if cost is None else load_object(cost)
@@ -58,13 +60,7 @@ def check(
 
 def _rows(data: DataOptions, options: ModelOptions, file: FileOptions) -> tuple[Any, Any, Any, Any]:
     """The model, X, y and the row weights."""
-    import numpy as np
-
-    from jaxreg import choices
-
     if data != DataOptions() or file != FileOptions() or options.penalty_weight:
-        from jaxreg.command.loading import load_rows
-
         table, model = load_rows(data.source(file.reading), options)
         print(*table.notes, sep="\n", end="\n" if table.notes else "")
         return model, table.X, table.y, table.weights

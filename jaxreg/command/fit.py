@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from jaxreg.command.options import MODEL, DataOptions, FileOptions, ModelOptions, RunOptions, grouped, option
+lazy from jaxreg.command import jobs
 
 
 @grouped
@@ -14,6 +15,4 @@ def fit(
     lam: Annotated[str, option(MODEL, "The penalty's strength λ, or one for each target.", "LAM")] = "1",
 ) -> None:
     """Fit one model at a given λ."""
-    from jaxreg.command import jobs
-
     jobs.fit(data.source(file.reading), model, run, lam)

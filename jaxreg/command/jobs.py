@@ -20,6 +20,7 @@ from jaxreg.summaries import fit_summary, sweep_summary
 from jaxreg.tables.dataset import Dataset, load_validation
 from jaxreg.tables.options import Source
 from jaxreg.tables.writing import csv_text
+lazy from jaxreg.studies import figures, reports
 
 FIT_FILES = ("model.json", "coefficients.csv", "summary.json")
 SWEEP_FILES = (*FIT_FILES, "sweep.csv", "sweep.png", "report.html")
@@ -53,7 +54,7 @@ def sweep(source: Source, modelling: ModelOptions, choosing: SweepOptions, run: 
         out_folder.require_free(run.out, SWEEP_FILES)
     with _working() as cautions:
         data, model = load_rows(source, modelling)
-        settings = _settings(data, modelling, run) | {
+        settings: dict[str, Any] = _settings(data, modelling, run) | {
             "cv": cv if data.folds is None else data.folds,
             "groups": data.groups,
             "per_target": choosing.per_target,
@@ -110,8 +111,6 @@ def _familiar_score(result: Sweep, chosen: Fit, data: Dataset, settings: dict[st
 def _sweep_files(
     result: Sweep, chosen: Fit, lines: list[tuple[str, str]], data: Dataset, cautions: list[str], seed: int
 ) -> dict[str, Any]:
-    from jaxreg.studies import figures, reports
-
     figure = figures.sweep_figure(result)
     page = reports.sweep_page(result, chosen, data, lines, cautions, figure, seed)
     return {"sweep.csv": csv_text(result.table()), "sweep.png": figure, "report.html": page}

@@ -9,6 +9,11 @@ import typer
 
 from jaxreg.command.options import FileOptions, grouped
 from jaxreg.errors import InputError
+lazy from jaxreg.choices import choose_model
+lazy from jaxreg.results.fit import load
+lazy from jaxreg.tables.predictions import predictions
+lazy from jaxreg.tables.reading import read_table
+lazy from jaxreg.tables.writing import csv_text
 
 
 @grouped
@@ -24,12 +29,6 @@ def predict(
     ] = None,
 ) -> None:
     """Print a prediction for each row of a table, as CSV."""
-    from jaxreg.choices import choose_model
-    from jaxreg.results.fit import load
-    from jaxreg.tables.predictions import predictions
-    from jaxreg.tables.reading import read_table
-    from jaxreg.tables.writing import csv_text
-
     if model is not None and ":" not in model:
         raise InputError(
             "the model file names its own model. Give --model only as FILE.py:NAME, for your own."

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+lazy from rich.console import Console
 
 from jaxreg.inputs import listing
 from jaxreg.preparation.table import counted
@@ -16,8 +17,6 @@ MOST_VALUES = 6  # of a figure that each target has
 
 
 def show(fit: Fit, data: Dataset, lines: list[tuple[str, str]], closing: str | None) -> None:
-    from rich.console import Console
-
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)  # names stay plain text
     size = f"{counted(fit.rows, 'row')}, {counted(len(fit.params.w), 'feature')}"
     console.print(f"{fit.model!r} for {listing(data.target_names)}: {size}", style="bold")

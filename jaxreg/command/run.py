@@ -7,6 +7,9 @@ from typing import Annotated
 
 import typer
 
+lazy from jaxreg.studies.config import read_config
+lazy from jaxreg.studies.runner import run_config  # after the config, whose mistakes need not wait for JAX
+
 MOST_MESSAGES = 5
 
 
@@ -20,11 +23,7 @@ def run(
     ] = None,
 ) -> None:
     """Run a study. Points that its folder holds already are not run again."""
-    from jaxreg.studies.config import read_config
-
     checked = read_config(config)
-    from jaxreg.studies.runner import run_config  # after the config, whose mistakes need not wait for JAX
-
     study = run_config(checked, out)
     print(study)
     print(f"Ran {study.computed:,} of {len(study.records):,} points. See report.html in {study.folder}")

@@ -53,7 +53,7 @@ class Cells:
     causes: dict[tuple[float, int], str] = field(default_factory=dict)  # of the cells with no minimizer
 
     @classmethod
-    def unsolved(cls, task: Task, lams: np.ndarray, columns: int) -> "Cells":
+    def unsolved(cls, task: Task, lams: np.ndarray, columns: int) -> Cells:
         return cls(task, lams, np.full((len(lams), columns), np.inf), np.zeros((len(lams), columns), bool))
 
     @property

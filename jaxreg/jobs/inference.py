@@ -34,7 +34,7 @@ class Inferrer:
     checksum: list
 
     @classmethod
-    def of(cls, task: Task) -> "Inferrer":
+    def of(cls, task: Task) -> Inferrer:
         return cls(replace(task), task.spread, _checksum(task))  # a new task has cached nothing on a device
 
     def __call__(self, params: Params, lam: float | np.ndarray) -> Inference:

@@ -27,7 +27,7 @@ class Point(NamedTuple):
     loss: np.ndarray  # the mean loss: for each target of `linear`, and otherwise one number
     error: float = np.inf
 
-    def with_error(self, error: float) -> "Point":
+    def with_error(self, error: float) -> Point:
         return Point(self.params, self.loss, error)
 
 

@@ -53,7 +53,7 @@ class Survey:
         variance = np.vstack([share @ ((self.scores[i] - mean[i, None]) / size[i, None]) ** 2 for i in parts])
         return mean, size * np.sqrt(variance / (folds - 1)) if folds > 1 else np.full_like(mean, np.nan)
 
-    def joined(self, other: "Survey") -> "Survey":
+    def joined(self, other: Survey) -> Survey:
         order = np.argsort(-np.r_[self.cells.lams, other.cells.lams])
 
         def join(name: str, a: Any, b: Any) -> np.ndarray:
@@ -171,7 +171,7 @@ def _finish_single_rows(
             rows.add_refit(replace(answer, index=answer.index[wanted]), at)
 
     if len(at):
-        solve(at, Folds(len(left_out), lambda f: plan.folds[left_out[f]]), factors[left_out], use)
+        solve(at, Folds(len(left_out), lambda f: plan.folds[int(left_out[f])]), factors[left_out], use)
 
 
 def _validate(task: Task, score: Score, held: Data, points: list[path.Point | None]) -> np.ndarray:

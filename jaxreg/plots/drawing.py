@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+lazy from matplotlib import pyplot  # only here, so that a caller with axes needs no backend
 
 PANEL_INCHES = (5.5, 4.0)
 MOST_NAMED = 10  # the length of matplotlib's colour cycle: more lines than this cannot be told apart
@@ -15,8 +16,6 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}  # a user's tex
 
 def panels(count: int) -> np.ndarray:
     """A row of axes in a new figure."""
-    from matplotlib import pyplot  # only here, so that a caller with axes needs no backend
-
     width, height = PANEL_INCHES
     _, axes = pyplot.subplots(1, count, figsize=(count * width, height), layout="constrained", squeeze=False)
     return axes[0]

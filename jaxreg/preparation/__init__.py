@@ -10,6 +10,7 @@ from typing import Any
 
 from jaxreg.errors import InputError
 from jaxreg.features import polynomial_names
+lazy from jaxreg.preparation.encoding import encode_python
 
 MOST_DEGREE = 100  # higher powers of almost any column overflow or vanish
 
@@ -61,8 +62,6 @@ class Preparation:
 
     def from_python(self, X: Any) -> Any:
         """The features for a frame or an array of the table's columns. Features pass through unchanged."""
-        from jaxreg.preparation.encoding import encode_python
-
         return encode_python(self, X)
 
     def check(self, feature_names: tuple[str, ...] | None) -> None:

@@ -84,7 +84,7 @@ def gaps(values: Values) -> np.ndarray:
 def per_column(m: int, function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
     """`map` over columns of m rows, on several cores if they are long."""
     if m < THREADED_ROWS:
-        return list(map(function, *columns))
+        return list(map(function, *columns, strict=True))
     with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
         return list(pool.map(function, *columns))
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
+from typing import SupportsInt
 
 import polars as pl
 
@@ -48,7 +49,7 @@ class Table:
         names = listing(list(self.columns), 20)
         raise InputError(f"{self.source} has no column {name!r}. Its columns are {names}. {remedy}")
 
-    def cell(self, name: str, row: int) -> str:
+    def cell(self, name: str, row: SupportsInt) -> str:
         """The start of a message about one cell."""
         value = self.columns[name][int(row)]
         return f"{self.source}, {self.place(int(row))}: column {name!r} holds {value!r:.60}"

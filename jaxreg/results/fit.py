@@ -16,6 +16,7 @@ from jaxreg.preparation import Preparation
 from jaxreg.results import storage
 from jaxreg.results.prediction import apply_link, linear_predictor
 from jaxreg.results.printing import MOST_ROWS, aligned
+lazy from jaxreg.results import schema  # pydantic is slow to import
 
 
 class Inference(NamedTuple):
@@ -165,8 +166,6 @@ class Fit:
 
 def load(path: str | os.PathLike[str], *, model: Model | None = None) -> Fit:
     """The fit that `Fit.save` or the command wrote. No code is run: give your own loss again as `model`."""
-    from jaxreg.results import schema  # pydantic is slow to import
-
     return _from_record(schema.read(path, model))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxreg.model import Model
 from jaxreg.results.printing import aligned, sample_rows
+lazy from jaxreg import plots
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,8 +30,6 @@ class LearningCurve:
 
     def plot(self, ax: Any = None) -> Any:
         """The held-out and training scores against the size, on matplotlib axes, which it returns."""
-        from jaxreg import plots
-
         scores = self.mean_score, self.score_se, self.train_score
         return plots.learning_curve(self.sizes, *scores, score_name=self.score_name, ax=ax)
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxreg.results.printing import aligned, sample_rows
+lazy from jaxreg.plots import cost_curve
 
 SYMBOLS = {"lam": "λ", "decay": "decay", "learning_rate": "α", "seed": "seed"}
 
@@ -49,8 +50,6 @@ class Run:
 
     def plot(self, ax: Any = None) -> Any:
         """The cost of each run against the step, on matplotlib axes, which it returns."""
-        from jaxreg.plots import cost_curve
-
         table = self.table()
         labels = []
         for row, status in enumerate(table["status"]):

@@ -12,6 +12,7 @@ from jaxreg.inputs import read_nonnegative
 from jaxreg.model import Model, Params
 from jaxreg.results.fit import Fit
 from jaxreg.results.printing import aligned, sample_rows
+lazy from jaxreg.plots import drawing, path
 
 MOST_PATH_ENTRIES = 5_000_000  # a longer path of several targets is drawn from a sample of its λ
 
@@ -93,8 +94,6 @@ class Sweep:
         Weights are per standard deviation of their column, so that their sizes compare. With several
         targets or classes, a feature's line is the norm of its weights.
         """
-        from jaxreg.plots import drawing, path
-
         axes = drawing.panels(2) if axes is None else axes
         if np.shape(axes) != (2,):
             raise InputError("a sweep is drawn on two axes. Give those of pyplot.subplots(1, 2), or none.")

@@ -5,7 +5,6 @@ from functools import lru_cache, partial, update_wrapper
 from typing import Any
 
 import jax
-import jaxlib.version
 
 # A large program takes hundreds of memory mappings, and Linux ends a process at 65,530. JAX keeps thousands.
 MOST_PROGRAMS = 32  # of one function
@@ -15,8 +14,6 @@ WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 ONE_CORE = WIDE_VECTORS | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 # For a loop of many small steps, in which a sum should be one step and not a tree of them.
 MANY_STEPS = WIDE_VECTORS | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter"}
-# A third less time to compile, but slow on large matrices. Later versions are quick, and lack it.
-QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False} if jaxlib.version.__version_info__ < (0, 11) else {}
 
 
 class _Programs:

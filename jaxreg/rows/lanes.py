@@ -6,13 +6,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from jaxreg.rows.placement import Placement
 
-T = TypeVar("T")
 MOST_LANES = 8  # each lane holds its own matrices, and Python's lock limits the gain beyond this
 LANES = min(
     MOST_LANES, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -22,7 +21,7 @@ WORTH_A_THREAD = 3e6  # arithmetic operations in one piece
 _lane = threading.local()
 
 
-def in_lanes(
+def in_lanes[T](
     f: Callable[[Any], T], items: Iterable[Any], placement: Placement, work: float, local: bool = False
 ) -> Iterator[T]:
     """f of each item, in order. `work` is a rough count of the operations in one call.

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+lazy from jax.experimental.multihost_utils import process_allgather
 
 from jaxreg.errors import InputError
 from jaxreg.rows.precision import exact_arithmetic, read_dtype, working_precision
 
-T = TypeVar("T")
 STREAMED_FROM = 2**28  # bytes; a smaller memory-mapped X is quicker to copy once
 _EXTRAS = {"gpu": "cuda", "cuda": "cuda", "tpu": "tpu"}
 
@@ -87,18 +87,16 @@ class Placement:
         split = NamedSharding(self.mesh, PartitionSpec(self.mesh.axis_names))
         return jax.make_array_from_single_device_arrays(shape, split, parts)
 
-    def gathered(self, value: T) -> list[T]:
+    def gathered[T](self, value: T) -> list[T]:
         """Each process's `value`, in the order of the processes. They trust each other, as one program."""
         if not self.is_shared:
             return [value]
-        from jax.experimental.multihost_utils import process_allgather
-
         message = np.frombuffer(pickle.dumps(value), np.uint8)
         longest = int(process_allgather(np.int32(len(message).bit_length())).max())
         padded = np.pad(message, (0, 2 ** max(longest, 12) - len(message)))  # few sizes, so few programs
         return [pickle.loads(row.tobytes()) for row in process_allgather(padded)]
 
-    def together(self, check: Callable[[], T]) -> T:
+    def together[T](self, check: Callable[[], T]) -> T:
         """The result of `check`. Its `InputError` in any process is raised in all, so that none waits."""
         if not self.is_shared:
             return check()

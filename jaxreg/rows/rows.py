@@ -47,7 +47,7 @@ class Rows:
             object.__setattr__(self, "X", Shards.of(self.X, self.placement))
 
     @classmethod
-    def of(cls, X: Any, placement: Placement, intercept: bool, index: np.ndarray | None = None) -> "Rows":
+    def of(cls, X: Any, placement: Placement, intercept: bool, index: np.ndarray | None = None) -> Rows:
         """Centre on the `typical` of the rows `index`, if there is an intercept to take up the shift."""
         rows = cls(X, placement, intercept, np.zeros(X.shape[1]))
         known = X if isinstance(X, np.ndarray) else rows.X
@@ -57,10 +57,10 @@ class Rows:
     def width(self) -> int:
         return self.X.shape[1] + 1
 
-    def scaled(self, scale: np.ndarray) -> "Rows":
+    def scaled(self, scale: np.ndarray) -> Rows:
         return replace(self, scale=scale)
 
-    def with_single(self) -> "Rows":
+    def with_single(self) -> Rows:
         """Keep a float32 copy, for a solver that will make many passes in that precision."""
         if not self.placement.is_plain or self.placement.streams:
             return self

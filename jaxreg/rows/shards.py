@@ -34,7 +34,7 @@ class Shards:
     placement: Placement
 
     @classmethod
-    def of(cls, X: Any, placement: Placement, *, own_rows: bool = False) -> "Shards":
+    def of(cls, X: Any, placement: Placement, *, own_rows: bool = False) -> Shards:
         """X is the whole matrix, or with `own_rows` only this process's rows. Nothing placed is moved."""
         counts = placement.gathered(len(X) if own_rows else len(placement.devices))
         me = jax.process_index() if placement.is_shared else 0

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+lazy from jax.experimental.buffer_callback import buffer_callback
 
 # The loop is given only a number for its source, so that one compiled program serves every file.
 _sources: dict[int, Callable[[int, np.ndarray], None]] = {}
@@ -35,8 +36,6 @@ class Stream:
     def block(self, i: Any) -> Array:
         shape, dtype, where = (self.size, self.width), self.shift.dtype, (self.key[0], jnp.int32(i))
         if self.on_host:  # the rows are written straight into XLA's memory, which saves a copy
-            from jax.experimental.buffer_callback import buffer_callback
-
             raw = buffer_callback(_write, jax.ShapeDtypeStruct(shape, dtype))(*where)
         else:
             in_words = jax.ShapeDtypeStruct((*shape, dtype.itemsize // 4), np.uint32)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import scipy.sparse
+lazy from scipy.optimize import linprog
 
 from jaxreg.rows.rows import Rows
 from jaxreg.solvers.columns import measure, penalty_scales
@@ -53,8 +54,6 @@ def _runaway(
             return theta
     if len(index) * free.sum() * max(1, 2 * (k - 1)) > LARGEST_PROGRAM or not free.any():
         return None
-
-    from scipy.optimize import linprog
 
     X, y = rows.map(lambda X, _: X[:, free], index), y[index]
     X /= np.abs(X).max(axis=0)

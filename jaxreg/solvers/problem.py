@@ -57,11 +57,11 @@ class Problem:
         return self.outputs[0] if self.outputs else 1
 
     @property
-    def quiet(self) -> "Problem":
+    def quiet(self) -> Problem:
         """For another attempt at cells whose progress is reported once."""
         return replace(self, advance=lambda cells: None)
 
-    def part(self, folds: Any, at: Any = slice(None)) -> "Problem":
+    def part(self, folds: Any, at: Any = slice(None)) -> Problem:
         """One fold or several, at some of the λ."""
         some = np.atleast_1d(folds)
         return replace(self, train=self.train[some], test=self.test[some], lams=self.lams[some][:, at])

@@ -33,7 +33,7 @@ def solve(problem: Problem) -> Iterator[Piece]:
         share = left.sum() / (len(folds) * len(at))
         rest = replace(problem.part(folds, at), advance=lambda cells: problem.advance(cells * share))
         for piece in _general(rest):
-            yield replace(piece, fold=folds[piece.fold], at=at[piece.at])
+            yield replace(piece, fold=int(folds[piece.fold]), at=at[piece.at])
 
 
 def _general(problem: Problem) -> Iterator[Piece]:

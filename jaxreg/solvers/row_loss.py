@@ -67,11 +67,11 @@ class RowLoss:
         return jax.vmap(lambda v: times(jnp.broadcast_to(v[:, None], z.shape)))(directions.astype(z.dtype))
 
     @property
-    def hessian(self) -> "Hessian":
+    def hessian(self) -> Hessian:
         return Hessian(self)
 
     @property
-    def derivatives(self) -> "Derivatives":
+    def derivatives(self) -> Derivatives:
         return Derivatives(self)
 
 

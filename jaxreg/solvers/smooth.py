@@ -38,7 +38,7 @@ def solve(problem: Problem, last_resort: bool) -> list[Piece]:
             lambda group: _follow(problem.part(group), last_resort), groups, problem.rows.placement, np.inf
         )
         return [
-            replace(piece, fold=group[piece.fold])
+            replace(piece, fold=int(group[piece.fold]))
             for group, pieces in zip(groups, found, strict=True)
             for piece in pieces
         ]
@@ -84,7 +84,8 @@ class _Path:
     def walk(self) -> Iterator[_Fill]:
         """Solve the nodes in order. Yield the λ between them once there are nodes on both sides."""
         failures, allowed = np.zeros(len(self.lams), int), LAST_CHANCES if self.last_resort else 1
-        guide, waiting = None, []  # type: tuple[Guide | None, list[tuple[np.ndarray, Guide | None]]]
+        guide: Guide | None = None
+        waiting: list[tuple[np.ndarray, Guide | None]] = []
         for stretch in self.stretches:
             for at in self._split(stretch.nodes):
                 folds = failures < allowed

@@ -22,6 +22,7 @@ from jaxreg.studies.settings import (
     Strict,
     TableData,
 )
+lazy from jaxreg.choices import parse_grid  # it imports JAX
 
 MOST_POINTS = 100_000
 MOST_BYTES = 10_000_000  # far above any config, and far below the table that was named by mistake
@@ -118,8 +119,6 @@ def _read_values(key: str, values: Any) -> Any:
     if isinstance(values, dict) and values.keys() == {"count"}:
         values = range(min(values["count"], 10**18))
     elif isinstance(values, str) and values.count(":") == 2:
-        from jaxreg.choices import parse_grid  # it imports JAX
-
         values = parse_grid(values).tolist()
     if not isinstance(values, list | range) or len(values) == 0:
         raise InputError(

@@ -59,7 +59,7 @@ class DataSource:
         if key not in self._digests:
             try:
                 self._digests[key] = [self._call(settings).digest]
-            except (Exception, SystemExit):  # it fails again when its points run, and is recorded then
+            except Exception, SystemExit:  # it fails again when its points run, and is recorded then
                 self._digests[key] = []
         return self._digests[key]
 

@@ -97,7 +97,7 @@ def _neighbours(file: Path) -> dict[str, Path]:
     finder = ModuleFinder([str(file.parent)], excludes=["jaxreg"])
     try:
         finder.run_script(str(file))
-    except (SyntaxError, ValueError):  # running the file reports it, with the line
+    except SyntaxError, ValueError:  # running the file reports it, with the line
         return {}
     paths = {name: getattr(module, "__file__", None) for name, module in sorted(finder.modules.items())}
     return {name: Path(path) for name, path in paths.items() if path and name != "__main__"}

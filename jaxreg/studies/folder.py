@@ -52,7 +52,7 @@ class RunFolder:
             ours, version = marker["format"] == FORMAT, marker["format_version"]
         except FileNotFoundError:
             return False
-        except (OSError, ValueError, LookupError, TypeError):
+        except OSError, ValueError, LookupError, TypeError:
             ours = False
         if not ours:
             raise InputError(f"{path} cannot be read as the mark of a study. Choose another folder.")
@@ -69,7 +69,7 @@ class RunFolder:
         """The point's record, unless that or its model is missing or damaged."""
         try:
             record = Record.model_validate_json((self.path / POINTS / f"{point}.json").read_bytes())
-        except (OSError, ValidationError):
+        except OSError, ValidationError:
             return None
         whole = record.id == point and (not record.has_model or self.model_path(point).is_file())
         return record if whole else None

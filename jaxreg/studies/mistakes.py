@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from jaxreg.errors import InputError
 
-Section = TypeVar("Section", bound=BaseModel)
 SHOULD_BE = "Input should be "
 
 
@@ -16,7 +15,7 @@ def nearest(word: str, known: Iterable[str]) -> str:
     return get_close_matches(word.lower()[:100], known, n=1, cutoff=0)[0]
 
 
-def validated(schema: type[Section], given: dict[str, Any], section: str = "") -> Section:
+def validated[Section: BaseModel](schema: type[Section], given: dict[str, Any], section: str = "") -> Section:
     """Raise for the first key that is unknown, or else for the first whose value is wrong."""
     try:
         return schema.model_validate(given)

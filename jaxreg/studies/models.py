@@ -6,6 +6,8 @@ from inspect import isfunction, signature
 from json import dumps, loads
 from typing import Any
 
+lazy import optax
+
 from jaxreg import choices
 from jaxreg.errors import InputError
 from jaxreg.model import Model
@@ -41,8 +43,6 @@ def make_model(settings: ModelSettings, sample: Sample, files: UserFiles) -> Any
 
 
 def make_optimizer(job: TrainJob, files: UserFiles) -> Any:
-    import optax
-
     if ":" in job.optimizer:
         factory = files.object(job.optimizer)
     elif job.optimizer in _optax_factories():
@@ -59,8 +59,6 @@ def make_optimizer(job: TrainJob, files: UserFiles) -> Any:
 
 @lru_cache(maxsize=1)
 def _optax_factories() -> list[str]:
-    import optax
-
     functions = {name: value for name, value in vars(optax).items() if isfunction(value)}
     takes_rate = [name for name, f in functions.items() if "learning_rate" in signature(f).parameters]
     return [name for name in takes_rate if not name.startswith("scale_by")]

@@ -136,7 +136,7 @@ def load_study(folder: str | os.PathLike[str]) -> Study:
     if run.is_marked():
         try:
             return collect(run, Manifest.model_validate_json((run.path / PROVENANCE).read_bytes()))
-        except (OSError, ValidationError):
+        except OSError, ValidationError:
             pass
     raise InputError(f"{folder} holds no finished study. Run its config with this folder as --out.")
 

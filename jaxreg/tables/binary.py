@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+lazy import fastexcel
 
 from jaxreg.errors import InputError
 from jaxreg.inputs import listing
@@ -63,8 +64,6 @@ def read_numpy(path: Path, reading: Reading) -> Table:
 
 
 def read_workbook(path: Path, reading: Reading) -> Table:
-    import fastexcel
-
     _require_room(path)
     book = fastexcel.read_excel(path.read_bytes())
     sheets = book.sheet_names

@@ -3,6 +3,7 @@
 from typing import get_args
 
 import polars as pl
+lazy from sklearn import datasets
 
 from jaxreg.errors import InputError
 from jaxreg.inputs import listing
@@ -16,8 +17,6 @@ MODELS = {"breast_cancer": "logistic", "diabetes": "linear", "digits": "softmax"
 def read_bundled(name: str) -> Table:
     if name not in get_args(Bundled):
         raise InputError(f"there is no bundled data set {name!r}. Choose from {listing(get_args(Bundled))}.")
-    from sklearn import datasets
-
     data = getattr(datasets, f"load_{name}")()
     columns = {str(label): pl.Series(x) for label, x in zip(data.feature_names, data.data.T, strict=True)}
     notes = ("Class 0 is malignant and class 1 is benign.",) if name == "breast_cancer" else ()

@@ -45,7 +45,7 @@ class Function:
             return jax.value_and_grad(self._value)(params, lam)
         return self._value(params, lam), self.hand_gradient(params, lam)
 
-    def batch(self, rows: Any) -> "Function":
+    def batch(self, rows: Any) -> Function:
         """The same objective on some rows. They get λ·B/m, so the batch size does not change it."""
         part = replace(self, X=self.X[rows], y=self.y[rows], share=len(rows) / len(self.X))
         if self.weights is None:

@@ -67,7 +67,7 @@ def solve(problem: Problem) -> list[Piece]:
             return Screening(table, fold, target, columns[fold], shape).follow()
         cost: GramCost | RowCost
         if linear:
-            cost, price = GramCost.of(grams[fold], target), np.sqrt(d)
+            cost, price = GramCost.of(grams[fold], target), d**0.5
         else:
             count, layout = problem.train[fold], short_blocks(m, d, k)
             blocks = rows.packed(np.flatnonzero(count), (problem.y, problem.weights * count), layout)
@@ -79,7 +79,7 @@ def solve(problem: Problem) -> list[Piece]:
     found, pieces = in_lanes(one, list(product(range(F), range(targets))), rows.placement, np.inf), []
     for f in range(F):
         paths, errors = zip(*islice(found, targets), strict=True)
-        error = np.max(errors, axis=0)
+        error = np.stack(errors).max(axis=0)
         at = np.flatnonzero(error < np.inf)
         theta = np.stack(paths, axis=1) if targets > 1 else paths[0]
         theta = theta.reshape(L, problem.k, -1)[: len(at), :, : rows.width]

@@ -31,7 +31,7 @@ class GramCost(NamedTuple):
     yy: Any
 
     @classmethod
-    def of(cls, gram: Gram, target: int) -> "GramCost":
+    def of(cls, gram: Gram, target: int) -> GramCost:
         d = len(gram.XX)
         XX, Xy = np.zeros((padded_width(d), padded_width(d))), np.zeros(padded_width(d))
         XX[:d, :d], Xy[:d] = gram.XX, gram.Xy[:, target]

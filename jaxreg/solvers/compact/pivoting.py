@@ -16,7 +16,7 @@ class Tableau(NamedTuple):
     x: Array
 
     @classmethod
-    def of(cls, H: Array, base: Array, x: Array) -> "Tableau":
+    def of(cls, H: Array, base: Array, x: Array) -> Tableau:
         """It is NaN unless H is positive definite on `base`."""
         eye = jnp.eye(len(x), dtype=H.dtype)
         root = lax.linalg.cholesky(jnp.where(base[:, None] & base, H, eye), symmetrize_input=False)

@@ -33,7 +33,7 @@ class Track(NamedTuple):
     tol: Any
 
     @classmethod
-    def of(cls, problem: Problem, fold: int, target: int, columns: Columns, start: np.ndarray) -> "Track":
+    def of(cls, problem: Problem, fold: int, target: int, columns: Columns, start: np.ndarray) -> Track:
         """`start` has the first few columns of θ, for each output."""
         c, k, d = columns, len(start), padded_width(len(columns.rms))
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxreg.rows.compiling import MANY_STEPS, QUICK_TO_COMPILE, compiled
+from jaxreg.rows.compiling import MANY_STEPS, compiled
 from jaxreg.solvers.accuracy import SHARE
 from jaxreg.solvers.compact import prediction
 from jaxreg.solvers.compact.cell import MOST_PASSES, Cell, Point
@@ -34,7 +34,7 @@ class Grid(NamedTuple):
     price: Any  # of a Hessian, in passes
 
     @classmethod
-    def of(cls, lams: np.ndarray, price: float) -> "Grid":
+    def of(cls, lams: np.ndarray, price: float) -> Grid:
         L, capacity = len(lams), max(128, 2 ** len(lams).bit_length())
         weights = np.zeros((capacity, ORDER - 1, ORDER))
         weights[:L] = prediction.term_weights(lams)
@@ -57,12 +57,12 @@ class _State(NamedTuple):
 
 def walk(cost: GramCost | RowCost, track: Track, grid: Grid, shift_free: bool) -> tuple[Any, Any]:
     """θ and its error at each λ. The error is infinite from the first cell that it cannot vouch for."""
-    k, p = track.means.shape
-    program = _small_walk if k == 1 and p <= 112 else _large_walk
-    path, errors = map(np.asarray, program(shift_free, cost, track, grid))
+    p = len(track.start)
+    path, errors = map(np.asarray, _walk(shift_free, cost, track, grid))
     return path[ORDER : ORDER + grid.length, :p].copy(), errors[: grid.length].copy()
 
 
+@compiled(1, MANY_STEPS)
 # A CPU's float64 products are exact at any setting, and at "highest" JAX 0.12 takes four times as long.
 @jax.default_matmul_precision("default")
 def _walk(shift_free: bool, cost: GramCost | RowCost, track: Track, grid: Grid) -> tuple[Array, Array]:
@@ -90,10 +90,6 @@ def _walk(shift_free: bool, cost: GramCost | RowCost, track: Track, grid: Grid) 
     first = _State(none, point, no, tableau, none, grid.price, no, path, errors)
     last, _ = lax.while_loop(lambda c: c[0].cell < grid.length, with_new_tableau, (first, cost.blank(k)))
     return last.path, last.errors
-
-
-_small_walk = compiled(1, MANY_STEPS | QUICK_TO_COMPILE)(_walk)
-_large_walk = compiled(1, MANY_STEPS)(_walk)
 
 
 def _curvature(cost: GramCost | RowCost, track: Track, theta: Array, shift_free: bool) -> Curvature:

@@ -38,7 +38,7 @@ class Frame:
     _expansion: np.ndarray | None = None
 
     @classmethod
-    def of(cls, problem: Problem, spread: Moments | None = None) -> "Frame":
+    def of(cls, problem: Problem, spread: Moments | None = None) -> Frame:
         spread = spread or measure(problem.rows, problem.weights, problem.train)[0]
         columns = describe(problem, 0, spread, probes=1)
         return cls(problem.rows, columns.ridge, columns.live, problem)
@@ -54,7 +54,7 @@ class Frame:
     def origin(self) -> np.ndarray:
         """(d,): the row of Z for x = 0, whose prediction is the caller's intercept."""
         basis, centre = self.problem.basis, self.rows.centre
-        if basis is not None:
+        if basis is not None and self.expansion is not None:
             centre = centre + self.expansion @ basis.centre
         return np.r_[1.0, -centre] * self.rows.intercept
 
@@ -79,7 +79,7 @@ class Frames:
         self.rank = int(np.count_nonzero(problem.train[0]))  # no frame needs more penalized columns
         self.wide = np.count_nonzero(self.varies & (self.ridge > 0)) >= self.rank > 1
 
-    def only(self, columns: np.ndarray) -> "Frames":
+    def only(self, columns: np.ndarray) -> Frames:
         """For the problem without the other columns."""
         problem, (total, mean, sd) = self.problem, self.spread
         rows = replace(problem.rows, X=problem.rows.X[:, columns], centre=problem.rows.centre[columns])

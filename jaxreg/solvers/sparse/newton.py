@@ -30,7 +30,7 @@ class Scales(NamedTuple):
     unit: np.ndarray
     shift: np.ndarray
 
-    def of(self, tracks: np.ndarray, variables: np.ndarray) -> "Scales":
+    def of(self, tracks: np.ndarray, variables: np.ndarray) -> Scales:
         """Shaped (G, 1, p), and (G, 1) for the last three."""
         return Scales(
             *(a[tracks[:, None], variables][:, None] for a in self[:6]), *(a[tracks] for a in self[6:])

@@ -24,7 +24,7 @@ ENTERING = 40  # variables, as a guess at how many a round will add
 SINGLE_FROM = 1e7  # operations in a Hessian; from here float32 is tried first
 
 # A walk yields a cost, and is sent the gradient over all variables where that cost was last evaluated.
-Walk = Generator[GramCost | RowCost, np.ndarray, None]
+Walk = Generator[GramCost | RowCost, np.ndarray]
 
 
 def together(walks: list[Walk]) -> None:
