@@ -37,3 +37,37 @@ def test_what_cannot_be_loaded_is_refused_with_the_cause(tmp_path, spec, source,
     (tmp_path / "mine.py").write_text(source)
     with pytest.raises(InputError, match=words):
         load_object(spec, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import helper\ndef f(): return helper.value()",
+        "lazy import helper\ndef f(): return helper.value()",
+        "lazy from helper import value\ndef f(): return value()",
+        "def f():\n import helper\n return helper.value()",
+        "def f():\n import parts.deep\n return parts.deep.VALUE",
+        "lazy import parts.deep\ndef f(): return parts.deep.VALUE",
+        "lazy from parts import deep\ndef f(): return deep.VALUE",
+    ],
+)
+def test_each_load_imports_its_own_neighbours_at_any_time(source, tmp_path):
+    def loaded(folder, value):
+        (tmp_path / folder / "parts").mkdir(parents=True, exist_ok=True)
+        (tmp_path / folder / "parts/deep.py").write_text(f"VALUE = {value}")
+        (tmp_path / folder / "helper.py").write_text(
+            "def value():\n from parts.deep import VALUE\n return VALUE"
+        )
+        (tmp_path / folder / "mine.py").write_text(source)
+        return load_object("mine.py:f", tmp_path / folder)
+
+    first, second = loaded("a", 1), loaded("b", 2)
+    assert (first(), second(), loaded("a", 3)(), first()) == (1, 2, 3, 1)
+    assert "helper" not in sys.modules
+
+
+def test_a_neighbour_hides_no_installed_package(tmp_path):
+    for name in ("pytest", "json"):
+        (tmp_path / f"{name}.py").write_text("raise RuntimeError")
+    (tmp_path / "mine.py").write_text("import json, pytest")
+    assert load_object("mine.py:pytest", tmp_path) is pytest

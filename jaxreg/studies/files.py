@@ -1,12 +1,9 @@
 """The user's data files and code, each read and hashed once in a run."""
 
 import hashlib
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from modulefinder import ModuleFinder
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from jaxreg.errors import InputError
@@ -63,29 +60,9 @@ class UserFiles:
     def _load(self, spec: str) -> tuple[Any, list[str]]:
         if spec not in self._loaded:
             file = self.path(spec.rpartition(":")[0]).resolve()
-            own, neighbours = self.code_digest(file), _neighbours(file)
-            digests = [own, *map(self.code_digest, neighbours.values())]
-            with _imported_afresh(neighbours):
-                self._loaded[spec] = load_object(spec, self._base), digests
+            digests = [self.code_digest(file), *map(self.code_digest, _neighbours(file))]
+            self._loaded[spec] = load_object(spec, self._base), digests
         return self._loaded[spec]
-
-
-@contextmanager
-def _imported_afresh(modules: dict[str, Path]) -> Iterator[None]:
-    """A module that an earlier study imported, or its bytecode, may not be the code that was just hashed."""
-
-    def take_out() -> dict[str, ModuleType]:
-        held = [n for n, path in modules.items() if getattr(sys.modules.get(n), "__file__", 0) == str(path)]
-        return {name: sys.modules.pop(name) for name in held}
-
-    callers, writes = take_out(), sys.dont_write_bytecode
-    sys.dont_write_bytecode = True
-    try:
-        yield
-    finally:
-        sys.dont_write_bytecode = writes
-        take_out()
-        sys.modules.update(callers)
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
@@ -93,11 +70,11 @@ def _stamp(path: Path) -> tuple[int, ...]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _neighbours(file: Path) -> dict[str, Path]:
+def _neighbours(file: Path) -> list[Path]:
     finder = ModuleFinder([str(file.parent)], excludes=["jaxreg"])
     try:
         finder.run_script(str(file))
     except SyntaxError, ValueError:  # running the file reports it, with the line
-        return {}
+        return []
     paths = {name: getattr(module, "__file__", None) for name, module in sorted(finder.modules.items())}
-    return {name: Path(path) for name, path in paths.items() if path and name != "__main__"}
+    return [Path(path) for name, path in paths.items() if path and name != "__main__"]
