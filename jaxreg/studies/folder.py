@@ -12,6 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
+from pydantic_core import from_json
 
 from jaxreg import out_folder
 from jaxreg.errors import InputError
@@ -71,12 +72,12 @@ class RunFolder:
             record = Record.model_validate_json((self.path / POINTS / f"{point}.json").read_bytes())
         except OSError, ValidationError:
             return None
-        whole = record.id == point and (not record.has_model or self.model_path(point).is_file())
+        whole = record.id == point and (not record.has_model or self._has_model(point))
         return record if whole else None
 
     def write(self, record: Record, model: str | None) -> None:
-        # A model that is there already has the same hash, so it is this one, or the user's edit of it.
-        if model is not None and not self.model_path(record.id).exists():
+        # A whole model that is there already has the same hash, so it is this one, or the user's edit of it.
+        if model is not None and not self._has_model(record.id):
             write_atomically(self.model_path(record.id), model)
         write_atomically(self.path / POINTS / f"{record.id}.json", record.model_dump_json() + "\n")
         with suppress(OSError):  # whoever waits on this lock will find the record, and need it no more
@@ -103,6 +104,13 @@ class RunFolder:
             yield lock.is_locked
         finally:
             lock.release()
+
+    def _has_model(self, point: str) -> bool:
+        """A copy that was cut short, or that a crash filled with zeros, is no JSON."""
+        try:
+            return "params" in from_json(self.model_path(point).read_bytes())
+        except OSError, ValueError, TypeError:
+            return False
 
     @contextmanager
     def _disk(self) -> Iterator[None]:

@@ -37,6 +37,30 @@ def test_a_second_run_does_only_what_is_missing(run):
     assert load_study("run").table()["job.seed"].tolist() == [2, 3]
 
 
+@pytest.mark.parametrize("kept", [0, 200])
+def test_a_truncated_model_is_computed_again(run, kept):
+    path = Path(f"run/models/{run().records[0].id}.json")
+    whole = path.read_bytes()
+    path.write_bytes(whole[:kept])
+    with pytest.raises(InputError, match="Run its config again"):
+        load_study("run")
+    assert run().computed == 1 and path.read_bytes() == whole
+
+
+@pytest.mark.parametrize(
+    ("top", "inside"), [("lazy import parts.late", "pass"), ("", "import parts.late")], ids=["lazy", "inside"]
+)
+def test_a_neighbour_that_is_imported_late_is_found_and_its_edit_is_seen(run, top, inside):
+    Path("parts").mkdir()
+    Path("parts/late.py").write_text("FACTOR = 1")
+    Path("mine.py").write_text(
+        f"{top}\ndef score(y, prediction, weights):\n {inside}\n return parts.late.FACTOR * {MAE}"
+    )
+    before = run(SCORED).table()["score"]
+    edit("parts/late.py", "1", "3")
+    assert_allclose(run().table()["score"], 3 * before)
+
+
 def test_a_moved_project_keeps_its_results(run, tmp_path, tmp_path_factory):
     run()
     moved = shutil.copytree(tmp_path, tmp_path_factory.mktemp("moved") / "copy")
