@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-FORMULA = r"(?s)^\s*[=+\-@].|^[\t\r]"
+_SIGN = r"[=+\-@＝＋－＠]"
+FORMULA = rf"(?s)^\s*{_SIGN}.|^[\t\r]"
+# A spreadsheet that splits at semicolons or tabs does not see the quotes, and starts a cell after each.
+LATER_FORMULA = rf'([;\t\r\n])((?:[^\S\t\r\n]|")*{_SIGN})'
 NUMBER = r"^[+-](?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$"
 
 
@@ -31,4 +34,5 @@ def _column(values: Any) -> pl.Series:
 
 
 def _inert(text: pl.Series) -> pl.Series:
-    return ("'" + text).zip_with(text.str.contains(FORMULA) & ~text.str.contains(NUMBER), text)
+    text = ("'" + text).zip_with(text.str.contains(FORMULA) & ~text.str.contains(NUMBER), text)
+    return text.str.replace_all(LATER_FORMULA, "${1}'${2}")
