@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from jaxreg.errors import InputError
-from jaxreg.files import write_atomically
+from jaxreg.files import write_together
 
 LEDGER = ".jaxreg-files.json"  # the SHA-256 of each file that jaxreg wrote
 LEDGER_VERSION = 1
@@ -24,8 +24,11 @@ def require_free(folder: Path, names: Iterable[str]) -> None:
             )
 
 
-def write_files(folder: Path, files: Mapping[str, str | bytes]) -> None:
-    """Write each file atomically, making the folder if need be."""
+def write_files(folder: Path, files: Mapping[str, str | bytes], remove: Iterable[str] = ()) -> None:
+    """Write all the files or none, making the folder if need be.
+
+    With them go those in `remove` that jaxreg wrote and nobody has changed.
+    """
     require_free(folder, files)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -36,18 +39,17 @@ def write_files(folder: Path, files: Mapping[str, str | bytes]) -> None:
     # The ledger goes first and keeps the old digest too, so a run that is cut short leaves no file disowned.
     for name, content in contents.items():
         ledger[name] = [hashlib.sha256(content).hexdigest(), *filter(None, [_digest_of(folder / name)])]
-    write_atomically(folder / LEDGER, json.dumps({"format_version": LEDGER_VERSION, "files": ledger}))
-    for name, content in contents.items():
-        write_atomically(folder / name, content)
+    listed = json.dumps({"format_version": LEDGER_VERSION, "files": ledger})
+    stale = [
+        n for n in remove if not (folder / n).is_symlink() and _digest_of(folder / n) in ledger.get(n, ())
+    ]
+    changes: dict[str, str | bytes | None] = {LEDGER: listed, **dict.fromkeys(stale), **contents}
+    write_together({folder / name: content for name, content in changes.items()})
 
 
-def remove_files(folder: Path, names: Iterable[str]) -> None:
-    """Remove those of these files that jaxreg wrote and nobody has changed."""
-    ledger = _read_ledger(folder)
-    for name in names:
-        path = folder / name
-        if not path.is_symlink() and _digest_of(path) in ledger.get(name, ()):
-            path.unlink()
+def has_written(folder: Path, name: str) -> bool:
+    """Whether jaxreg ever wrote this file here."""
+    return name in _read_ledger(folder)
 
 
 def _read_ledger(folder: Path) -> dict[str, list[str]]:

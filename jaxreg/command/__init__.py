@@ -1,24 +1,26 @@
 """The `jaxreg` command. Nothing here imports JAX or a table reader until a job needs it."""
 
 import gc
-import io
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any, NoReturn
 
 import typer
 
 from jaxreg import __version__
-from jaxreg.command.cache import use_compilation_cache
+from jaxreg.command.cache import discard_damaged_entry, use_compilation_cache
 from jaxreg.command.check import check
 from jaxreg.command.fit import fit
+from jaxreg.command.output import ReaderLeft, checked_stdout, discard_unwritten
 from jaxreg.command.predict import predict
 from jaxreg.command.run import run
 from jaxreg.command.sweep import sweep
 from jaxreg.errors import ConvergenceError, InputError, JaxregWarning
 
 NO_ANSWER, BAD_INPUT = 1, 2
+READER_LEFT = 141  # as a shell reports a program that SIGPIPE ended
 # Importing JAX makes about a million objects that all stay alive, so collecting often only costs time.
 OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
@@ -53,14 +55,17 @@ def execute(arguments: Sequence[str] | None = None) -> int:
         warnings.simplefilter("default", JaxregWarning)
         warnings.showwarning = _show_warning
         try:
-            app(arguments, prog_name="jaxreg")
+            with checked_stdout():
+                app(arguments, prog_name="jaxreg")
+        except ReaderLeft:
+            return READER_LEFT
         except SystemExit as end:
             return int(end.code or 0)
         except (InputError, ConvergenceError) as error:
-            print(f"Error: {error}", file=sys.stderr)
+            _tell(f"Error: {error}")
             return BAD_INPUT if isinstance(error, InputError) else NO_ANSWER
         except MemoryError:
-            print("Error: this job does not fit in memory. Use fewer rows or features.", file=sys.stderr)
+            _tell("Error: this job does not fit in memory. Use fewer rows or features.")
             return BAD_INPUT
     return 0
 
@@ -68,13 +73,18 @@ def execute(arguments: Sequence[str] | None = None) -> int:
 def main() -> NoReturn:
     """The entry point."""
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal can show λ
     use_compilation_cache()
     status = execute()
+    discard_unwritten()
     gc.freeze()  # spares the collections that Python makes as it exits
     sys.exit(status)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
+    if not discard_damaged_entry(str(message)):
+        _tell(f"Warning: {message}")
+
+
+def _tell(message: str) -> None:
+    with suppress(OSError):  # standard error may be on the same full disk; the exit status still tells
+        print(message, file=sys.stderr)

@@ -16,6 +16,7 @@ from jaxreg.command.options import ModelOptions, RunOptions, SweepOptions
 from jaxreg.errors import ConvergenceError, InputError, JaxregWarning
 from jaxreg.results.fit import Fit
 from jaxreg.results.sweep import Sweep
+from jaxreg.studies.cautions import recorded_warnings
 from jaxreg.summaries import fit_summary, sweep_summary
 from jaxreg.tables.dataset import Dataset, load_validation
 from jaxreg.tables.options import Source
@@ -78,15 +79,7 @@ def sweep(source: Source, modelling: ModelOptions, choosing: SweepOptions, run: 
 @contextmanager
 def _working() -> Iterator[list[str]]:
     """Collect the warnings as they are shown, and keep what a user's code prints off standard output."""
-    cautions: list[str] = []
-    show = warnings.showwarning
-
-    def record(message: Warning | str, *rest: Any, **more: Any) -> None:
-        cautions.append(str(message))
-        show(message, *rest, **more)
-
-    with warnings.catch_warnings(), redirect_stdout(sys.stderr):
-        warnings.showwarning = record
+    with recorded_warnings(show=True) as cautions, redirect_stdout(sys.stderr):
         yield cautions
 
 
@@ -131,9 +124,9 @@ def _finish(
         with redirect_stdout(sys.stderr):
             contents = result.to_json(), csv_text(result.table()), text
         files = dict(zip(FIT_FILES, contents, strict=True)) | files
-        out_folder.write_files(run.out, files)
-        if (run.out / "sweep.csv").exists():  # an earlier sweep's files describe the model that was replaced
-            out_folder.remove_files(run.out, set(SWEEP_FILES) - files.keys())
+        # An earlier sweep's files describe the model that is replaced. A study's report does not.
+        stale = set(SWEEP_FILES) - files.keys() if out_folder.has_written(run.out, "sweep.csv") else ()
+        out_folder.write_files(run.out, files, remove=stale)
     if run.json:
         sys.stdout.write(text)
     else:

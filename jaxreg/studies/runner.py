@@ -21,6 +21,7 @@ import jaxreg
 from jaxreg.errors import ConvergenceError, InputError
 from jaxreg.progress import progress
 from jaxreg.studies import jobs, reports
+from jaxreg.studies.cautions import recorded_warnings
 from jaxreg.studies.config import Config, read_config
 from jaxreg.studies.data import DataSource
 from jaxreg.studies.files import UserFiles
@@ -112,7 +113,7 @@ def _fill(folder: RunFolder, points: list[Point], compute: Callable[[Point], Com
 def _compute(files: UserFiles, data: DataSource, point: Point) -> Computed:
     found: dict[str, Any] = {}
     start, stored = time.perf_counter(), None
-    with warnings.catch_warnings(record=True) as caught:
+    with recorded_warnings(show=False) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
             sample = data.load(point.settings.data, model_name(point.settings.model, files))
@@ -127,7 +128,7 @@ def _compute(files: UserFiles, data: DataSource, point: Point) -> Computed:
         id=point.id,
         settings=point.settings.flat,
         has_model=stored is not None,
-        warnings=list(dict.fromkeys(_storable(warning.message) for warning in caught)),
+        warnings=list(dict.fromkeys(map(_storable, caught))),
         code_hashes=point.code_hashes,
         versions=_versions(),
         finished=datetime.now(UTC).isoformat(),
