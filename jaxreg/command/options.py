@@ -25,10 +25,14 @@ class FileOptions:
     decimal: Annotated[str | None, option(FILE, "The decimal mark: a point or a comma.", "MARK")] = None
     header: Annotated[bool | None, option(FILE, "Whether the columns have names.")] = None
     sheet: Annotated[str | None, option(FILE, "A workbook's sheet, if not the first.", "NAME")] = None
+    gaps: Annotated[
+        list[str] | None, option(FILE, "The words that are gaps, such as NA or -999; '' for none.", "A,B")
+    ] = None
 
     @property
     def reading(self) -> Reading:
-        return Reading(**vars(self))
+        gaps = tuple(self.gaps) if self.gaps else None
+        return Reading(self.encoding, self.separator, self.decimal, self.header, self.sheet, gaps)
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,9 @@ class DataOptions:
     categorical: Annotated[list[str] | None, option(COLUMNS, "Read these columns as labels.", "A,B")] = None
     weights: Annotated[str | None, option(COLUMNS, "The column of row weights.", "COLUMN")] = None
     missing: Annotated[Missing, option(COLUMNS, "Fill gaps with the mean, or drop their rows.")] = "mean"
+    spellings: Annotated[
+        Literal["merge", "keep"] | None, option(COLUMNS, "Whether Oslo and OSLO are one label or two.")
+    ] = None
     degree: Annotated[int, option(COLUMNS, "Add all products of features up to this degree.", "D")] = 1
 
     def source(self, reading: Reading, groups: str | None = None, folds: str | None = None) -> Source:
@@ -62,6 +69,7 @@ class DataOptions:
             groups=groups,
             folds=folds,
             missing=self.missing,
+            spellings=self.spellings,
             degree=self.degree,
             reading=reading,
         )

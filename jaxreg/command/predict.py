@@ -1,6 +1,7 @@
 """`jaxreg predict`."""
 
 import sys
+from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -8,11 +9,12 @@ from typing import Annotated
 import typer
 
 from jaxreg.command.options import FileOptions, grouped
+from jaxreg.command.output import print_utf8
 from jaxreg.errors import InputError
 lazy from jaxreg.choices import choose_model
 lazy from jaxreg.results.fit import load
 lazy from jaxreg.tables.predictions import predictions
-lazy from jaxreg.tables.reading import read_table
+lazy from jaxreg.tables.reading import read_like
 lazy from jaxreg.tables.writing import csv_text
 
 
@@ -33,8 +35,10 @@ def predict(
         raise InputError(
             "the model file names its own model. Give --model only as FILE.py:NAME, for your own."
         )
-    fit = load(saved, model=None if model is None else choose_model(model))
-    columns, notes = predictions(fit, read_table(table, replace(file.reading, predicting=True)), threshold)
+    with redirect_stdout(sys.stderr):  # the user's code may print
+        fit = load(saved, model=None if model is None else choose_model(model))
+        rows = read_like(table, replace(file.reading, predicting=True), fit.preparation)
+        columns, notes = predictions(fit, rows, threshold)
     for note in notes:
         print(f"Note: {note}", file=sys.stderr)
-    typer.echo(csv_text(columns).encode(), nl=False)  # as bytes, so that it is UTF-8 in any locale
+    print_utf8(csv_text(columns))

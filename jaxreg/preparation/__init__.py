@@ -6,7 +6,7 @@ This module is plain data. Those beside it read cells, and import polars, so the
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from jaxreg.errors import InputError
 from jaxreg.features import polynomial_names
@@ -14,13 +14,18 @@ lazy from jaxreg.preparation.encoding import encode_python
 
 MOST_DEGREE = 100  # higher powers of almost any column overflow or vanish
 
+Spellings = Literal["merge", "keep"]  # labels that differ only as Oslo, OSLO and Oslo. do
+
 
 @dataclass(frozen=True)
 class Column:
     """One column of the table: numbers, or a category with `levels`.
 
     `means` has the training mean of each of its features, and fills gaps. With `indicator`, one more
-    feature marks the gaps. `unit` is text that stood beside every number, such as `$`.
+    feature marks the gaps. `unit` is text that stood beside every number, such as `$`, and `decimal` the
+    mark that the training file proved. With `by_value`, 1.50 is the level 1.5.
+
+    The defaults are what a model file of format 1 means.
     """
 
     name: str
@@ -28,6 +33,9 @@ class Column:
     indicator: bool = False
     levels: tuple[str, ...] | None = None
     unit: str = ""
+    decimal: Literal[".", ","] | None = None
+    spellings: Spellings | None = "merge"  # None if the user did not say
+    by_value: bool = True
 
     @property
     def coded_levels(self) -> range:
@@ -46,10 +54,16 @@ class Column:
 
 @dataclass(frozen=True)
 class Preparation:
-    """The columns' features side by side, then all their monomials up to `degree`."""
+    """The columns' features side by side, then all their monomials up to `degree`.
+
+    The other fields say how the training file was read.
+    """
 
     columns: tuple[Column, ...]
     degree: int = 1
+    gaps: tuple[str, ...] | None = None  # the words that the user named as gaps
+    has_header: bool | None = None
+    sheet: str | None = None
 
     @property
     def feature_count(self) -> int:
@@ -59,6 +73,10 @@ class Preparation:
     def feature_names(self) -> tuple[str, ...]:
         names = self._plain_names
         return tuple(names if self.degree == 1 else polynomial_names(names, self.degree))
+
+    @property
+    def has_decimal_commas(self) -> bool:
+        return any(column.decimal == "," for column in self.columns)
 
     def from_python(self, X: Any) -> Any:
         """The features for a frame or an array of the table's columns. Features pass through unchanged."""

@@ -1,10 +1,8 @@
-"""What kind of values a column holds, and those values as arrays."""
+"""What kind of values a column holds, and its numbers."""
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass
-from typing import Literal
+from collections import Counter
+from typing import Any, Literal, NamedTuple
 
-import numpy as np
 import polars as pl
 
 from jaxreg.errors import InputError
@@ -19,20 +17,17 @@ NEARLY_ALL = 0.9
 Kind = Literal["empty", "number", "date", "text", "nested"]
 
 
-@dataclass(frozen=True)
-class Labels:
-    """Each row's position in the sorted `levels`, or −1 for a gap."""
-
-    codes: np.ndarray
-    levels: list[str]
-    merged: list[list[str]]  # spellings that were read as one level, the one that names it first
+class Numbers(NamedTuple):
+    values: pl.Series  # float64, with null for a gap
+    decimal: Any  # the mark that the file proved for them, or None
 
 
-def kind_of(column: pl.Series) -> tuple[Kind, str]:
+def kind_of(table: Table, name: str) -> tuple[Kind, str]:
     """The kind of a column, and the unit that stands beside its numbers.
 
     Numbers with some stray text are still numbers, so that reading them reports the stray cell.
     """
+    column = table.columns[name]
     if column.null_count() == len(column):
         return "empty", ""
     if column.dtype.is_numeric():
@@ -43,7 +38,8 @@ def kind_of(column: pl.Series) -> tuple[Kind, str]:
         return "text", ""
     if column.dtype != pl.String:
         return "nested", ""
-    cells = _sample(column.drop_nulls()) or _sample(column.drop_nulls().unique(maintain_order=True))
+    filled = table.text(name).drop_nulls()
+    cells = _sample(filled) or _sample(filled.unique(maintain_order=True))
     if not cells:
         return "empty", ""
     numbers = [cell for cell in cells if spelling.is_number(cell)]
@@ -65,82 +61,48 @@ def kind_of(column: pl.Series) -> tuple[Kind, str]:
 
 
 def read_numbers(
-    table: Table, name: str, unit: str = "", remedy: str = "Correct or empty the cell."
-) -> pl.Series:
-    """A column as float64, with null for a gap. Any other text is an error that names its cell."""
-    column = table.columns[name]
+    table: Table,
+    name: str,
+    unit: str = "",
+    trained: str | None = None,
+    remedy: str = "Correct or empty the cell.",
+) -> Numbers:
+    """A column's numbers. Any other text is an error that names its cell, and so is a lack of the `unit`.
+
+    `trained` is the decimal mark of this column in the training file.
+    """
+    column, mark = table.columns[name], table.decimal
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
         numbers = column if column.dtype == pl.Float64 else column.cast(pl.Float64)
+        bare = numbers.is_not_nan() if unit else None
     else:
-        numbers = _parse(table, name, unit, remedy)
-    if abs(float(numbers.sum())) < LARGEST:  # the quickest scan that NaN or infinity would spoil
-        return numbers
-    numbers = numbers.fill_nan(None)
-    for row in (numbers.abs() > LARGEST).arg_true()[:1]:
+        numbers, mark = _parse(table, name, unit, trained, remedy)
+        bare = ~table.text(name).str.contains(unit, literal=True) & numbers.is_not_null() if unit else None
+    if codes := [float(word) for word in table.gaps or () if spelling.label_value(word) is not None]:
+        numbers = numbers.set(numbers.is_in(codes).fill_null(False), None)
+    for row in () if bare is None else (bare & numbers.is_not_null()).arg_true()[:1]:
         raise InputError(
-            f"{table.cell(name, row)}, which is too large to fit. "
-            f"Empty the cell, or rescale the column to under {LARGEST:g}."
+            f"{table.cell(name, row)}, without the unit {unit!r} that this column has in training, so its "
+            f"scale is unknown. Write each number with its {unit!r}."
         )
-    return numbers
+    if not abs(float(numbers.sum())) < LARGEST:  # the quickest scan that NaN or infinity would spoil
+        numbers = numbers.fill_nan(None)
+        for row in (numbers.abs() > LARGEST).arg_true()[:1]:
+            raise InputError(
+                f"{table.cell(name, row)}, which is too large to fit. "
+                f"Empty the cell, or rescale the column to under {LARGEST:g}."
+            )
+    # A sheet's true numbers reach here with points, which say nothing about how their owner types them.
+    return Numbers(numbers, mark if mark in (",", table.decimal) else None)
 
 
-def read_labels(table: Table, name: str) -> Labels:
-    """A column as levels. Spellings of one label are merged, under the commonest of them."""
-    column = _as_text(table, name).rename("text")
-    spellings: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
-    key_of = {}
-    for text, count in column.drop_nulls().value_counts().iter_rows():
-        label = spelling.tidy(text)
-        if table.columns[name].dtype.is_float():
-            label = label.removesuffix(".0")
-        if label.lower() not in spelling.LABEL_GAPS:
-            key_of[text] = spelling.label_key(label)
-            spellings[key_of[text]][label] += count
-    ranked = {key: sorted(sorted(seen), key=lambda s: -seen[s]) for key, seen in spellings.items()}
-    keys = sorted(ranked, key=lambda key: ranked[key][0])
-    position = {key: i for i, key in enumerate(keys)}
-    codes = np.full(len(column), -1)
-    if key_of:
-        mapping = {text: position[key] for text, key in key_of.items()}
-        codes = column.replace_strict(mapping, default=-1, return_dtype=pl.Int32).fill_null(-1).to_numpy()
-    return Labels(codes, [ranked[key][0] for key in keys], [ranked[k] for k in keys if len(ranked[k]) > 1])
-
-
-def _sample(column: pl.Series) -> list[str]:
-    cells = column.gather_every(1 + len(column) // SAMPLE_CELLS).to_list()
-    return [cell for cell in cells if not spelling.is_gap(cell)]
-
-
-def _as_text(table: Table, name: str) -> pl.Series:
-    column = table.columns[name]
-    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object, pl.Duration):
-        raise InputError(
-            f"column {name!r} of {table.source} holds {column.dtype} values. Convert it to numbers or text."
-        )
-    return column.cast(pl.String)
-
-
-def _parse(table: Table, name: str, unit: str, remedy: str) -> pl.Series:
-    text = _as_text(table, name)
-    if table.decimal == ".":
-        plain = text.cast(pl.Float64, strict=False)
-        if plain.null_count() == text.null_count():
-            return plain
-    text = text.str.replace_many(spelling.LOOKALIKES).str.strip_chars()
-    text = text.set(text.str.to_lowercase().is_in(list(spelling.NUMBER_GAPS)).fill_null(False), None)
-    if unit:
-        text = text.str.replace(unit, "", literal=True).str.strip_chars()
-    text = text.str.replace(spelling.NEGATIVE, "-${1}${2}")
-
-    fits = {mark: text.str.contains(pattern) for mark, pattern in spelling.NUMBER.items()}
-    for row in (~(fits["."] | fits[","])).arg_true()[:1]:
-        raise InputError(f"{table.cell(name, row)}, which is not a number. {remedy}")
-    mark = _decimal_mark(table, name, text, fits)
-    for row in (~fits[mark]).arg_true()[:1]:
-        raise InputError(
-            f"{table.cell(name, row)}, but the column's decimal mark is {mark!r}. Write its numbers alike."
-        )
-    return plain_digits(text, mark).cast(pl.Float64)
+def bare_numbers(text: pl.Series) -> pl.Series:
+    """Numbers with no padding, and with a plain minus in front."""
+    return (
+        text.str.replace_many(spelling.LOOKALIKES)
+        .str.strip_chars()
+        .str.replace(spelling.NEGATIVE, "-${1}${2}")
+    )
 
 
 def plain_digits(text: pl.Series, mark: str) -> pl.Series:
@@ -148,15 +110,47 @@ def plain_digits(text: pl.Series, mark: str) -> pl.Series:
     return text.str.replace_all(rf"[\s'{spelling.OTHER_MARK[mark]}]", "").str.replace(",", ".", literal=True)
 
 
-def _decimal_mark(table: Table, name: str, text: pl.Series, fits: dict[str, pl.Series]) -> str:
-    """The mark that the column's own cells prove; failing that, the table's."""
+def _sample(column: pl.Series) -> list[str]:
+    cells = column.gather_every(1 + len(column) // SAMPLE_CELLS).to_list()
+    return [cell for cell in cells if not spelling.is_gap(cell)]
+
+
+def _parse(table: Table, name: str, unit: str, trained: str | None, remedy: str) -> Numbers:
+    text = table.text(name)
+    if (table.decimal or table.usual_decimal) == "." and trained != ",":
+        plain = text.cast(pl.Float64, strict=False)
+        if plain.null_count() == text.null_count():
+            return Numbers(plain.fill_nan(None), ".")
+    is_gap = text.str.strip_chars().str.to_lowercase().is_in([*spelling.NUMBER_GAPS, "−"])
+    text = text.set(is_gap.fill_null(False), None)
+    text = bare_numbers(text.str.replace(unit, "", literal=True) if unit else text)
+
+    fits = {mark: text.str.contains(pattern) for mark, pattern in spelling.NUMBER.items()}
+    for row in (~(fits["."] | fits[","])).arg_true()[:1]:
+        raise InputError(f"{table.cell(name, row)}, which is not a number. {remedy}")
+    mark = _decimal_mark(table, name, text, fits, trained)
+    for row in (~fits[mark]).arg_true()[:1]:
+        raise InputError(
+            f"{table.cell(name, row)}, but the column's decimal mark is {mark!r}. Write its numbers alike."
+        )
+    return Numbers(plain_digits(text, mark).cast(pl.Float64), mark)
+
+
+def _decimal_mark(
+    table: Table, name: str, text: pl.Series, fits: dict[str, pl.Series], trained: str | None
+) -> str:
+    """The mark that the column's own cells prove; failing that, the table's or the training file's."""
     points, commas = fits["."].sum(), fits[","].sum()
     if not table.decimal_given and (points != commas or not fits["."].all()):
         return "." if points >= commas else ","
-    if table.decimal is None:
+    own = table.decimal or table.usual_decimal
+    if not table.decimal_given and len({own, trained} - {None}) != 1:
+        doubt = "nothing else in the file says which"
+        if own:
+            doubt = f"this file suggests the decimal mark {own!r}, but the training file had {trained!r}"
         for row in text.str.contains(spelling.EITHER_MARK).arg_true()[:1]:
             raise InputError(
-                f"{table.cell(name, row)}, whose mark could separate decimals or thousands, and nothing else "
-                "in the file says which. Give the decimal mark: --decimal . or --decimal ,"
+                f"{table.cell(name, row)}, whose mark could separate decimals or thousands, and {doubt}. "
+                "Give the decimal mark: --decimal . or --decimal ,"
             )
-    return table.decimal or "."
+    return own or trained or "."

@@ -1,9 +1,13 @@
 """Apply a preparation: from a table's columns to the matrix of features."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from decimal import Decimal
 from functools import partial
 from itertools import accumulate, pairwise
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -14,8 +18,9 @@ from jaxreg.features import polynomial
 from jaxreg.inputs import column_names, listing
 from jaxreg.limits import require_memory
 from jaxreg.preparation import Column, Preparation
-from jaxreg.preparation.cells import read_labels, read_numbers
-from jaxreg.preparation.spelling import label_key
+from jaxreg.preparation.cells import read_numbers
+from jaxreg.preparation.labels import matched, possible_gaps
+from jaxreg.preparation.spelling import without_mark
 from jaxreg.preparation.table import Table, counted
 
 # Numbers stay as they were read until they are copied into X. A category is an array of level codes.
@@ -32,18 +37,23 @@ def encode(preparation: Preparation, table: Table, every_gap: bool = True) -> tu
     """
     values: list[Values] = []
     notes = []
+    if preparation.gaps is not None:
+        table = replace(table, gaps=(*preparation.gaps, *(table.gaps or ())))
     names = match([column.name for column in preparation.columns], table)
     for column, name in zip(preparation.columns, names, strict=True):
         if column.levels is None:
-            values.append(read_numbers(table, name, column.unit))
+            values.append(read_numbers(table, name, column.unit, column.decimal).values)
         else:
-            labels = read_labels(table, name)
-            known = {label_key(level): i for i, level in enumerate(column.levels)}
-            codes = [known.get(label_key(level), UNSEEN) for level in labels.levels]
-            values.append(np.array([*codes, -1])[labels.codes])
-            unseen = [level for level, code in zip(labels.levels, codes, strict=True) if code == UNSEEN]
+            labels, respelled = matched(table, name, column)
+            known = dict.fromkeys(possible_gaps(table, labels.levels), -1)
+            known |= {level: i for i, level in enumerate(column.levels)}
+            values.append(
+                np.array([*(known.get(level, UNSEEN) for level in labels.levels), -1])[labels.codes]
+            )
+            unseen = [level for level in labels.levels if level not in known]
             if unseen:
                 notes.append(f"{name!r}: {listing(unseen)} did not occur in training; read as the average.")
+            notes += respelled
         if (every_gap or not column.indicator) and (count := int(gaps(values[-1]).sum())):
             marked = ", and marked as in training" * column.indicator
             notes.append(f"{name!r}: {counted(count, 'gap')} filled with the training mean{marked}.")
@@ -53,13 +63,14 @@ def encode(preparation: Preparation, table: Table, every_gap: bool = True) -> tu
 def encode_python(preparation: Preparation, X: Any) -> Any:
     """As `Preparation.from_python`. An array as wide as the features is taken for them."""
     names, sources = column_names(X), [column.name for column in preparation.columns]
+    labelled = {column.name.casefold() for column in preparation.columns if column.levels is not None}
     if names is not None:
         present = set(names)
         if not present.issuperset(sources) and present.issuperset(preparation.feature_names):
             return X
         wanted = {name.casefold() for name in sources}
         used = [name for name in names if name.strip().casefold() in wanted] or names
-        columns = {name: _series(X[name]) for name in used}
+        columns = {name: _series(X[name], name.strip().casefold() in labelled) for name in used}
     else:
         cells = X if hasattr(X, "shape") else np.array(X, dtype=object)
         if cells.shape[1:] != (len(sources),):
@@ -67,8 +78,11 @@ def encode_python(preparation: Preparation, X: Any) -> Any:
         cells = np.asarray(cells)
         if len(sources) == preparation.feature_count and cells.dtype.kind in "biuf":
             return X
-        columns = {name: _series(cells[:, j]) for j, name in enumerate(sources)}
-    features, notes = encode(preparation, Table("X", columns, "row {}".format), every_gap=False)
+        columns = {name: _series(cells[:, j], name.casefold() in labelled) for j, name in enumerate(sources)}
+    table = Table(
+        "X", columns, "row {}".format, usual_decimal=None if preparation.has_decimal_commas else "."
+    )
+    features, notes = encode(preparation, table, every_gap=False)
     for note in notes:
         warn(note)
     return features
@@ -144,10 +158,23 @@ def match(needed: Sequence[str], table: Table) -> list[str]:
     return names
 
 
-def _series(values: Any) -> pl.Series:
+def _series(values: Any, as_labels: bool) -> pl.Series:
     if isinstance(values, pl.Series):
         return values
     array = np.asarray(values)
     if array.dtype.kind in "biuf":
         return pl.Series(array.astype(np.float64) if array.dtype.kind == "f" else array)
-    return pl.Series([None if cell is None else str(cell) for cell in array.tolist()], dtype=pl.String)
+    # NaN and pandas' NA are not equal to themselves.
+    cells = [cell if str(cell == cell) == "True" else None for cell in array.tolist()]
+    filled = [cell for cell in cells if cell is not None]
+    if all(isinstance(cell, bool) for cell in filled):
+        return pl.Series(cells, dtype=pl.Boolean)
+    if all(isinstance(cell, float) for cell in filled):
+        return pl.Series(cells, dtype=pl.Float64)
+    return pl.Series([None if cell is None else _spelled(cell, as_labels) for cell in cells], dtype=pl.String)
+
+
+def _spelled(cell: Any, as_label: bool) -> str:
+    """Among text, a true number must not be read by the training file's decimal mark."""
+    is_fraction = isinstance(cell, Real | Decimal) and not isinstance(cell, Integral) and math.isfinite(cell)
+    return without_mark(repr(float(cell))) if is_fraction and not as_label else str(cell)

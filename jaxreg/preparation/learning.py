@@ -11,8 +11,9 @@ import polars as pl
 
 from jaxreg.errors import InputError
 from jaxreg.inputs import listing
-from jaxreg.preparation import Column, Preparation, cells
+from jaxreg.preparation import Column, Preparation, Spellings, cells
 from jaxreg.preparation.encoding import Values, assemble, gaps, per_column
+from jaxreg.preparation.labels import possible_gaps, read_labels, settled
 from jaxreg.preparation.table import Table, counted, require_distinct
 
 MANY_LEVELS = 20  # beyond this, levels that average under two rows each are names
@@ -28,10 +29,8 @@ _UNUSABLE = {"empty": "it is empty", "date": "it holds dates or times", "nested"
 class _Found(NamedTuple):
     """A column as it was read, with notes on the reading."""
 
-    name: str
+    column: Column  # as yet without means, and with every level that the table has
     values: Values
-    levels: list[str] | None
-    unit: str
     notes: list[str]
 
 
@@ -44,6 +43,7 @@ def learn(
     chosen: bool,
     categorical: Collection[str],
     drop_gaps: bool,
+    spellings: Spellings | None,
     degree: int,
 ) -> tuple[Preparation, np.ndarray, np.ndarray, list[str]]:
     """The preparation for the columns `names`, its features, the mask of their rows, and the decisions.
@@ -51,7 +51,11 @@ def learn(
     Only the rows in `keep` count. If the user has `chosen` the columns, none is left out on a judgement.
     """
     notes, usable = [], []
-    read = per_column(len(keep), lambda name: _read(table, name, keep, chosen, name in categorical), names)
+    read = per_column(
+        len(keep),
+        lambda name: _read(table, name, keep, chosen, name in categorical, drop_gaps, spellings),
+        names,
+    )
     for name, found in zip(names, read, strict=True):
         if isinstance(found, _Found):
             usable.append(found)
@@ -60,7 +64,7 @@ def learn(
         else:
             notes.append(f"{name!r} is left out: {found}.")
     if drop_gaps and (
-        holed := {found.name: found.values for found in usable if gaps(found.values)[keep].any()}
+        holed := {found.column.name: found.values for found in usable if gaps(found.values)[keep].any()}
     ):
         lost = keep & reduce(np.logical_or, map(gaps, holed.values()))
         keep = keep & ~lost
@@ -74,7 +78,7 @@ def learn(
     columns = {column: values for column, values, _ in described if column.means or column.indicator}
     if not columns:
         raise InputError(f"{table.source} has no column left to use as a feature. {' '.join(notes[:5])}")
-    preparation = Preparation(tuple(columns), degree)
+    preparation = Preparation(tuple(columns), degree, table.gaps, table.has_header, table.sheet)
     if preparation.feature_count > MOST_FEATURES:
         raise InputError(
             f"these columns give more than {MOST_FEATURES:,} features, the limit, at degree {degree}. "
@@ -85,10 +89,18 @@ def learn(
     return preparation, X, keep, notes
 
 
-def _read(table: Table, name: str, keep: np.ndarray, chosen: bool, categorical: bool) -> _Found | str:
+def _read(
+    table: Table,
+    name: str,
+    keep: np.ndarray,
+    chosen: bool,
+    categorical: bool,
+    drop_gaps: bool,
+    spellings: Spellings | None,
+) -> _Found | str:
     """A column's numbers or labels, or the reason why it is no feature."""
     column = table.columns[name]
-    kind, unit = cells.kind_of(column)
+    kind, unit = cells.kind_of(table, name)
     judged = not (chosen or categorical)
     if judged and name in table.row_labels:
         return "it only labels the rows"
@@ -96,7 +108,7 @@ def _read(table: Table, name: str, keep: np.ndarray, chosen: bool, categorical: 
         return _UNUSABLE[kind]
     if kind == "number" and not categorical:
         remedy = "Correct or empty the cell, --drop the column, or fit it as labels with --categorical."
-        values = cells.read_numbers(table, name, unit, remedy)
+        values, decimal = cells.read_numbers(table, name, unit, remedy=remedy)
         if values.has_nulls() and gaps(values)[keep].all():
             return _UNUSABLE["empty"]
         if (
@@ -105,28 +117,28 @@ def _read(table: Table, name: str, keep: np.ndarray, chosen: bool, categorical: 
             and any(values.is_between(*ends).all() for ends in NUMERIC_DATES)
         ):
             return _UNUSABLE["date"]
-        counts = judged and _ID_NAME.search(name) and (values.diff() == 1).all()
+        counts_rows = judged and _ID_NAME.search(name) and (values.diff() == 1).all()
         note = f"{name!r} counts the rows, and is used as a feature; --drop leaves it out."
-        return _Found(name, values, None, unit, [note] if counts else [])
+        return _Found(Column(name, (), unit=unit, decimal=decimal), values, [note] if counts_rows else [])
 
     # A long column of names is told by its first cells and a count, which spares tidying them all.
     opening = column.head(cells.SAMPLE_CELLS)
     is_long = len(column) > len(opening) and _are_names(opening.n_unique(), len(opening))
     if judged and is_long and _are_names(column.n_unique(), len(column)):
         return _NAMES
-    labels = cells.read_labels(table, name)
-    used = labels.codes[keep & (labels.codes >= 0)]
-    if not len(used):
+    labels = read_labels(table, name)
+    counts = labels.counts(keep)
+    for word in possible_gaps(table, list(counts)):
+        del counts[word]
+    if not counts:
         return _UNUSABLE["empty"]
-    if judged and _are_names(int(np.count_nonzero(np.bincount(used))), len(used)):
+    if judged and _are_names(len(counts), sum(counts.values())):
         return _NAMES
-    return _Found(name, labels.codes, labels.levels, "", merges(name, labels))
-
-
-def merges(name: str, labels: cells.Labels) -> list[str]:
-    """A note on the spellings that were read as one label, if there are any."""
-    groups = [" = ".join(map(repr, group[:4])) for group in labels.merged[:4]]
-    return [f"{name!r}: spellings are read as one label: {'; '.join(groups)}."] if groups else []
+    labels, notes = settled(table, name, labels, keep, spellings, picks_rows=drop_gaps)
+    found = Column(
+        name, (), levels=tuple(labels.levels), spellings=spellings, by_value=column.dtype.is_numeric()
+    )
+    return _Found(found, labels.codes, notes)
 
 
 def _are_names(distinct: int, filled: int) -> bool:
@@ -142,7 +154,7 @@ def _describe(
     values = found.values
     if isinstance(values, pl.Series) and keep is None and weights is None:
         mean: Any = values.mean()
-        column = Column(found.name, (mean,), values.has_nulls(), unit=found.unit)
+        column = replace(found.column, means=(mean,), indicator=values.has_nulls())
         return column, values, found.notes + _decisions(column, values.null_count())
     missing = gaps(values)
     present, count = ~missing, int(np.count_nonzero(missing if keep is None else missing & keep))
@@ -151,14 +163,14 @@ def _describe(
     shares = None if weights is None or not weights[present].any() else weights[present]
     if isinstance(values, pl.Series):
         mean = np.average(values.to_numpy()[present], weights=shares)
-        column = Column(found.name, (float(mean),), count > 0, unit=found.unit)
+        column = replace(found.column, means=(float(mean),), indicator=count > 0)
     else:
-        levels = found.levels or []
+        levels = found.column.levels or ()
         totals = np.bincount(values[present], shares, len(levels))
         used = np.flatnonzero(totals)
         codes = np.full(len(levels) + 1, -1, np.int32)
         codes[used] = np.arange(len(used))
-        column = Column(found.name, (), count > 0, tuple(levels[i] for i in used))
+        column = replace(found.column, indicator=count > 0, levels=tuple(levels[i] for i in used))
         means = (totals[used] / totals.sum())[column.coded_levels]
         column, values = replace(column, means=tuple(means.tolist())), codes[values]
     return column, values, found.notes + _decisions(column, count)

@@ -5,11 +5,9 @@ import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
 
-LABEL_GAPS = frozenset(
-    {"", "?", "na", "n/a", "n.a.", "nan", "null", "<na>", "\\n"}
-    | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
-)
-NUMBER_GAPS = LABEL_GAPS | {"-", "--", "–", "—", ".", "..", "none", "missing", "-nan"}  # these can be labels
+SURE_GAPS = frozenset({"", "<na>", "\\n", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"})
+GAP_WORDS = frozenset({"?", "na", "n/a", "n.a.", "nan", "null"})  # among labels, NA may be North America
+NUMBER_GAPS = SURE_GAPS | GAP_WORDS | {"-", "--", "–", "—", ".", "..", "none", "missing", "-nan"}
 LOOKALIKES = {"\u00a0": " ", "\u202f": " ", "\u2009": " ", "−": "-", "’": "'"}
 NEGATIVE = r"^(?:\((.+)\)|(.+)-)$"  # as accountants write it: (12) or 12-
 OTHER_MARK = {".": ",", ",": "."}
@@ -19,8 +17,8 @@ def _number_pattern(decimal: str) -> str:
     point, group = f"[{decimal}]", f"[{OTHER_MARK[decimal]}]"
     thousands = "|".join(f"(?:{mark}[0-9]{{3}})+" for mark in (group, "[ ']"))
     lakhs = f"[1-9][0-9]?(?:{group}[0-9]{{2}})+{group}[0-9]{{3}}"
-    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{thousands})|{lakhs})"
-    return f"^[+-]?(?:{whole}(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][+-]?[0-9]+)?$"
+    grouped = f"(?:[1-9][0-9]{{0,2}}(?:{thousands})|{lakhs})(?:{point}[0-9]*)?"
+    return f"^[+-]?(?:(?:[0-9]+(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][+-]?[0-9]+)?|{grouped})$"
 
 
 NUMBER = {decimal: _number_pattern(decimal) for decimal in OTHER_MARK}
@@ -29,7 +27,9 @@ LONGEST_NUMBER = 400  # no float needs more characters; the bound keeps the patt
 
 _NUMBERS = {decimal: re.compile(pattern) for decimal, pattern in NUMBER.items()}
 _PLAIN = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
-_UNIT = re.compile(r"^[-+(]?([$€£¥₹])|[0-9] ?([%‰$€£¥₹]|[A-Za-zµμ°][A-Za-z/²³]{0,5})\)?$")
+_CURRENCY, _SUFFIX = "[$€£¥₹]", "[%‰]|[A-Za-zµμ°][A-Za-z/²³]{0,5}"
+ANY_UNIT = f"{_CURRENCY}|(?:{_SUFFIX})$"
+_UNIT = re.compile(rf"^[-+(]?({_CURRENCY})|[0-9] ?({_CURRENCY}|{_SUFFIX})\)?$")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -67,20 +67,31 @@ def unit_of(cell: str) -> str:
     return unit if unit and is_number(cell.replace(unit, "", 1)) else ""
 
 
+def without_mark(number: str) -> str:
+    """A plain number, spelled so that no decimal mark can change it: 1.234 becomes 1234e-3."""
+    sign, digits, exponent = Decimal(number).as_tuple()
+    return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"
+
+
 def tidy(text: str) -> str:
     """Text with one form for each accent, single spaces, and none of the padding that exports leave."""
     return " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
 
 
 def label_key(label: str) -> str:
-    """What the spellings of one label share: `Oslo`, `OSLO` and `Oslo.`, or `1` and `1.0`.
+    """What labels share that may be one: `Oslo`, `OSLO` and `Oslo.`, or `1` and `1.0`.
 
     Case tells short codes apart (the genotypes AA, Aa and aa), so those keep it.
     """
-    if len(label) < LONGEST_NUMBER and _PLAIN.fullmatch(label):
-        return "{}/{}".format(*Decimal(label).as_integer_ratio())
+    if whole := re.fullmatch(r"([+-]?[0-9]+)(?:\.0*)?", label):
+        return whole[1]
     folded = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
     return folded if len(folded) > 2 or folded == "no" else label
+
+
+def label_value(label: str) -> Decimal | None:
+    """The number that a label spells plainly, if it does."""
+    return Decimal(label) if len(label) < LONGEST_NUMBER and _PLAIN.fullmatch(label) else None
 
 
 def _possible_marks(cell: str) -> list[str]:

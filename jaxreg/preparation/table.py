@@ -21,8 +21,11 @@ class Table:
     source: str  # the file, as messages name it
     columns: dict[str, pl.Series]
     place: Callable[[int], str]  # from a row's position to where a person finds it, such as "line 12"
-    decimal: str | None = "."  # how to read 1,234 or 1.234 in a column that does not settle it
+    decimal: str | None = None  # the mark that the file's numbers prove, for a column that does not settle it
     decimal_given: bool = False  # the user chose it, so no column can overrule it
+    usual_decimal: str | None = None  # the mark that such a file has, if its numbers prove none
+    gaps: tuple[str, ...] | None = None  # the words that the user named as gaps
+    sheet: str | None = None  # if the user chose one
     has_header: bool = True
     row_labels: tuple[str, ...] = ()  # the columns that only number or name the rows
     notes: tuple[str, ...] = ()  # what the reader decided
@@ -48,6 +51,19 @@ class Table:
             remedy = "No header was found, so they are numbered; if a text file has one, give --header."
         names = listing(list(self.columns), 20)
         raise InputError(f"{self.source} has no column {name!r}. Its columns are {names}. {remedy}")
+
+    def text(self, name: str) -> pl.Series:
+        """A column as text, with null for the words in `gaps`."""
+        column = self.columns[name]
+        if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object, pl.Duration):
+            raise InputError(
+                f"column {name!r} of {self.source} holds {column.dtype} values. "
+                "Convert it to numbers or text."
+            )
+        text = column.cast(pl.String)
+        if not self.gaps:
+            return text
+        return text.set(text.str.strip_chars().is_in(list(self.gaps)).fill_null(False), None)
 
     def cell(self, name: str, row: SupportsInt) -> str:
         """The start of a message about one cell."""

@@ -15,6 +15,7 @@ from jaxreg.limits import require_memory
 from jaxreg.model import Model, Params
 from jaxreg.penalties import elastic_net
 from jaxreg.preparation import Preparation
+from jaxreg.results.fingerprint import changed_part
 from jaxreg.results.storage import FORMAT, FORMAT_VERSION, LABEL_OBJECTS, describe, rebuild
 
 MEMORY_PER_BYTE = 20  # a number of two characters becomes a Python object and two array entries
@@ -61,11 +62,17 @@ class _Inference(_Strict):
     b_se: Any
 
 
+class _Fingerprint(_Strict):
+    loss: list[Any] | None
+    link: list[Any] | None
+
+
 class _File(_Strict):
     format: str
     format_version: int
     jaxreg_version: str
     model: _Model
+    fingerprint: _Fingerprint | None = None  # format 1 has none
     rows: int = Field(ge=1)
     standardize: bool
     device: str = Field(pattern=r"^[ -~]*$")
@@ -101,6 +108,11 @@ def read(path: str | os.PathLike[str], model: Model | None) -> dict[str, Any]:
         _check_version(path, _Version.model_validate_json(content))
         file = _File.model_validate_json(content)
         record = _record(file)
+        fingerprint = {
+            part: _numbers(values, f"fingerprint.{part}", (len(values),), finite=False)
+            for part, values in file.fingerprint or ()
+            if values is not None
+        }
         with _at("model"):
             description = file.model.model_dump()
             penalty = elastic_net(file.model.penalty_ratio, file.model.penalty_weights)
@@ -115,16 +127,21 @@ def read(path: str | os.PathLike[str], model: Model | None) -> dict[str, Any]:
         return record | {"model": stored}
     _check_given(path, model, description)
     assert model is not None
+    if part := changed_part(fingerprint, model, np.shape(record["params"].b)):
+        raise InputError(
+            f"{path} was fitted with another {part} than that of {model!r}: their values differ. "
+            "Give the model that was fitted, or fit again with this one."
+        )
     return record | {"model": replace(model, penalty=penalty, intercept=file.model.intercept)}
 
 
 def _check_version(path: Any, head: _Version) -> None:
     if head.format != FORMAT:
         raise InputError(f"{path} is not a jaxreg model. Give a file written by Fit.save or by --out.")
-    if head.format_version != FORMAT_VERSION:
+    if head.format_version not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"{path} has format_version {head.format_version!r:.20}, and this jaxreg reads version "
-            f"{FORMAT_VERSION}. Upgrade jaxreg."
+            f"{path} has format_version {head.format_version!r:.20}, and this jaxreg reads versions "
+            f"1 to {FORMAT_VERSION}. Upgrade jaxreg."
         )
 
 

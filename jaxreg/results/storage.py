@@ -4,6 +4,7 @@ import datetime
 import json
 import os
 from collections.abc import Callable
+from dataclasses import fields
 from decimal import Decimal
 from typing import Any
 
@@ -14,9 +15,10 @@ from jaxreg.errors import InputError
 from jaxreg.files import write_atomically
 from jaxreg.model import Model, huber, linear, logistic, poisson, softmax
 from jaxreg.penalties import elastic_net
+from jaxreg.results.fingerprint import fingerprint
 
 FORMAT = "jaxreg-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BUILT_IN: dict[str, Callable[..., Model]] = {
     "linear": linear,
     "logistic": logistic,
@@ -40,12 +42,13 @@ def write(path: str | os.PathLike[str], record: dict[str, Any]) -> None:
 
 def to_json(record: dict[str, Any]) -> str:
     """One field to a line. Python prints a float with the digits that identify it, so nothing is rounded."""
-    w, b = record["params"]
+    (w, b), model = record["params"], describe(record["model"])
     document = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "jaxreg_version": __version__,
-        "model": describe(record["model"]),
+        "model": model,
+        "fingerprint": _fingerprint(record["model"], np.shape(b)) if model["name"] == "custom" else None,
         "rows": int(record["rows"]),
         "standardize": bool(record["standardize"]),
         **{key: str(record[key]) for key in ("device", "dtype")},
@@ -95,8 +98,13 @@ def _numbers(values: Any) -> Any:
     return np.where(finite, array.astype(object), array.astype(str).astype(object)).tolist()
 
 
+def _fingerprint(model: Model, outputs: tuple[int, ...]) -> dict[str, Any]:
+    return {part: _numbers(values) for part, values in fingerprint(model, outputs).items()}
+
+
 def _preparation(preparation: Any) -> dict[str, Any]:
-    return {"columns": list(map(vars, preparation.columns)), "degree": preparation.degree}
+    stored = {field.name: getattr(preparation, field.name) for field in fields(preparation)}
+    return stored | {"columns": list(map(vars, preparation.columns))}
 
 
 def _inference(dof: Any, errors: Any) -> dict[str, Any]:

@@ -42,6 +42,8 @@ class TableData(Strict):
     decimal: Literal[".", ","] | None = None
     header: bool | None = None
     sheet: str | None = None
+    gaps: Names | None = None
+    spellings: Literal["merge", "keep"] | None = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

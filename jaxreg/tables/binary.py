@@ -2,20 +2,19 @@
 
 import re
 import zipfile
-from decimal import Decimal
-from itertools import chain
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 lazy import fastexcel
+lazy from pyarrow import parquet
 
 from jaxreg.errors import InputError
 from jaxreg.inputs import listing
 from jaxreg.limits import require_memory
-from jaxreg.preparation.spelling import decimal_mark, is_number, tidy, unit_of
+from jaxreg.preparation.spelling import decimal_mark, is_number, tidy, unit_of, without_mark
 from jaxreg.preparation.table import Table
-from jaxreg.tables import parquet
 from jaxreg.tables.layout import find_layout
 from jaxreg.tables.options import Reading
 from jaxreg.tables.trimming import require_width, trimmed
@@ -24,14 +23,21 @@ HEAD_ROWS = 400  # these decide a sheet's layout
 MEMORY_PER_BYTE = 4  # of an archive's unpacked size: the cells, and the columns made of them
 STRIP = 512  # rows that are transposed at a time, to stay in cache
 CELL_BYTES = 64  # as the reader holds it, and as text and a number
+PARQUET_CELL_BYTES = 24  # as decoded, as a column, and in the matrix
 _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,7})([0-9]{1,10})"[^<>/]*>')
 
 
 def read_parquet(path: Path, reading: Reading) -> Table:
-    frame = parquet.read_frame(path)
-    return trimmed(
-        str(path), frame.get_columns(), [tidy(name) for name in frame.columns], _row, ".", [], spaced=False
-    )
+    """The index that pandas stores only labels the rows."""
+    with parquet.ParquetFile(path) as file:  # not polars' reader, which a damaged file can make abort
+        cells = file.metadata.num_rows * file.metadata.num_columns
+        require_memory(PARQUET_CELL_BYTES * cells, f"reading the {cells:,} cells of {path}")
+        stored = file.read()
+    stored.validate(full=True)
+    columns, names = [pl.Series(column) for column in stored.columns], list(map(tidy, stored.column_names))
+    table = trimmed(str(path), columns, names, _row, [], spaced=False)
+    index = (stored.schema.pandas_metadata or {}).get("index_columns", [])
+    return replace(table, row_labels=(*table.row_labels, *(tidy(n) for n in index if isinstance(n, str))))
 
 
 def read_numpy(path: Path, reading: Reading) -> Table:
@@ -60,19 +66,18 @@ def read_numpy(path: Path, reading: Reading) -> Table:
         require_width(str(path), len(columns) + matrix.shape[1])
         columns += _columns(matrix)
         names += [name] if matrix.shape[1] == 1 else [f"{name}{j + 1}" for j in range(matrix.shape[1])]
-    return trimmed(str(path), columns, None if "" in arrays else names, _row, ".", [])
+    return trimmed(str(path), columns, None if "" in arrays else names, _row, [])
 
 
 def read_workbook(path: Path, reading: Reading) -> Table:
     _require_room(path)
     book = fastexcel.read_excel(path.read_bytes())
     sheets = book.sheet_names
-    if reading.sheet is not None:
-        sheets = [name for name in sheets if name.casefold() == reading.sheet.casefold()]
-        if not sheets:
-            raise InputError(
-                f"{path} has no sheet {reading.sheet!r}. Name one of {listing(book.sheet_names)}."
-            )
+    if wanted := reading.sheet or reading.usual_sheet:
+        named = [name for name in sheets if name.casefold() == wanted.casefold()]
+        if reading.sheet and not named:
+            raise InputError(f"{path} has no sheet {reading.sheet!r}. Name one of {listing(sheets)}.")
+        sheets = named or sheets
     name = ""
     columns: list[pl.Series] = []
     for candidate in sheets:  # the first with numbers in a table, or else the first with anything
@@ -88,28 +93,31 @@ def read_workbook(path: Path, reading: Reading) -> Table:
 
     head = zip(*(column.head(HEAD_ROWS).fill_null("").to_list() for column in columns), strict=True)
     rows = [list(row) for row in head]
-    layout = find_layout(rows, reading.header, str(path), _row)
+    layout = find_layout(rows, reading, str(path), _row)
     notes = list(layout.notes)
     if len(sheets) > 1:
         notes.insert(0, f"Read sheet {name!r}, of {len(sheets)}; --sheet chooses another.")
     body = [column.slice(layout.start) for column in columns]
-    decimal: str | None = "."
-    if reading.decimal == "," or any(map(_has_number_with_comma, body)):
+    decimal = None
+    has_commas = reading.decimal == "," or reading.decimal_commas or any(map(_has_number_with_comma, body))
+    if has_commas:
         # The reader gives a truth value for a cell that holds a number, and none for text that spells one.
         truths = pl.DataFrame(book.load_sheet(name, header_row=None, skip_rows=0, dtypes="boolean"))
-        pairs = list(zip(body, truths.slice(layout.start), strict=True))
-        typed = (column.filter(truth.is_null()).drop_nulls().head(HEAD_ROWS) for column, truth in pairs)
-        decimal = decimal_mark(chain.from_iterable(typed))
-        body = [_beyond_doubt(column, truth.is_not_null()) for column, truth in pairs]
-    return trimmed(
+        labels, typed = layout.positions(reading.labels) if layout.names else set(), []
+        for j, truth in enumerate(truths.slice(layout.start)):
+            if j not in labels:
+                typed += body[j].filter(truth.is_null()).drop_nulls().head(HEAD_ROWS).to_list()
+                body[j] = _beyond_doubt(body[j], truth.is_not_null())
+        decimal = decimal_mark(typed)
+    table = trimmed(
         str(path),
         body,
         layout.names,
         lambda row: _row(layout.start + row),
-        decimal,
         notes,
         predicting=reading.predicting,
     )
+    return replace(table, decimal=decimal, usual_decimal=None if has_commas else ".", sheet=reading.sheet)
 
 
 def _columns(matrix: np.ndarray) -> list[pl.Series]:
@@ -136,13 +144,12 @@ def _has_number_with_comma(column: pl.Series) -> bool:
 
 
 def _beyond_doubt(text: pl.Series, is_true_number: pl.Series) -> pl.Series:
-    """A column in which no decimal mark can change the true numbers. Among text, 1.234 becomes 1234e-3."""
+    """A column in which no decimal mark can change the true numbers."""
     numbers = text.cast(pl.Float64, strict=False).set(~is_true_number, None)
     if numbers.null_count() == text.null_count():
         return numbers
     pointed = (numbers.is_not_null() & text.str.contains(".", literal=True)).arg_true()
-    parts = (Decimal(cell).as_tuple() for cell in text[pointed])
-    spelled = [f"{'-' * sign}{''.join(map(str, digits))}e{exponent}" for sign, digits, exponent in parts]
+    spelled = list(map(without_mark, text[pointed]))
     return text.clone().scatter(pointed, spelled) if spelled else text
 
 

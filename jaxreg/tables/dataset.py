@@ -10,15 +10,16 @@ import numpy as np
 from jaxreg.errors import InputError
 from jaxreg.inputs import read_count
 from jaxreg.named import Named
-from jaxreg.preparation import MOST_DEGREE, Preparation, cells
+from jaxreg.preparation import MOST_DEGREE, Column, Preparation, Spellings, cells
 from jaxreg.preparation.encoding import encode, gaps
+from jaxreg.preparation.labels import read_labels, settled
 from jaxreg.preparation.learning import learn
-from jaxreg.preparation.spelling import label_key
+from jaxreg.preparation.spelling import label_value
 from jaxreg.preparation.table import Table
 from jaxreg.tables import bundled
 from jaxreg.tables.options import Reading, Source
-from jaxreg.tables.reading import read_table
-from jaxreg.tables.targets import read_targets
+from jaxreg.tables.reading import read_like, read_table
+from jaxreg.tables.targets import CLASSIFIERS, read_targets, read_targets_like
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,13 @@ class Dataset:
     groups: np.ndarray | None
     folds: np.ndarray | None
     model_name: str  # the one that was asked for, or else the one that suits the target
-    target_names: tuple[str, ...]
+    targets: tuple[Column, ...]  # how each was written
     preparation: Preparation
     notes: tuple[str, ...]
+
+    @property
+    def target_names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.targets)
 
     @property
     def named(self) -> tuple[Any, Any]:
@@ -51,7 +56,11 @@ def load_dataset(source: Source, model_name: str | None = None) -> Dataset:
     if read_count(source.degree, "degree") > MOST_DEGREE:
         raise InputError(f"degree is {source.degree}. The limit is {MOST_DEGREE}.")
     if source.path is not None:
-        table = read_table(source.path, source.reading)
+        labels = (*source.categorical, *filter(None, (source.groups, source.folds)))
+        may_be_labels = (
+            source.target if model_name in (None, *CLASSIFIERS) and len(source.target) == 1 else ()
+        )
+        table = read_table(source.path, replace(source.reading, labels=labels, targets=may_be_labels))
     else:
         table = bundled.read_bundled(str(source.dataset))
         if not source.target:
@@ -63,7 +72,7 @@ def load_dataset(source: Source, model_name: str | None = None) -> Dataset:
     notes = list(table.notes)
     targets = _find(table, source.target)
     categorical = set(_find(table, source.categorical))
-    found = read_targets(table, targets, model_name, notes, as_labels=targets[0] in categorical)
+    found = read_targets(table, targets, model_name, notes, targets[0] in categorical, source.spellings)
     y, keep, model_name = found.y, found.keep, found.model_name
     found.require_few_classes(targets[0])
     weights, groups, folds = (
@@ -71,7 +80,8 @@ def load_dataset(source: Source, model_name: str | None = None) -> Dataset:
     )
     row_weights = None if weights is None else _read_weights(table, weights, keep)
     group_codes, fold_codes = (
-        None if name is None else _codes(table, name, keep) for name in (groups, folds)
+        None if name is None else _codes(table, name, keep, source.spellings, notes)
+        for name in (groups, folds)
     )
 
     chosen = _find(table, source.features)
@@ -87,6 +97,7 @@ def load_dataset(source: Source, model_name: str | None = None) -> Dataset:
         chosen=bool(chosen),
         categorical=categorical,
         drop_gaps=source.missing == "drop",
+        spellings=source.spellings,
         degree=source.degree,
     )
     row_weights, group_codes, fold_codes = (
@@ -100,7 +111,7 @@ def load_dataset(source: Source, model_name: str | None = None) -> Dataset:
         group_codes,
         fold_codes,
         model_name,
-        tuple(targets),
+        found.columns,
         preparation,
         tuple(notes),
     )
@@ -108,13 +119,9 @@ def load_dataset(source: Source, model_name: str | None = None) -> Dataset:
 
 def load_validation(path: Path, like: Dataset, reading: Reading) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """X and y from a second table, prepared as the training rows were, and the notes on it."""
-    table = read_table(path, reading)
+    table = read_like(path, reading, like.preparation, like.targets)
     notes = list(table.notes)
-    as_labels = like.y.dtype.kind == "U"
-    y, keep, *_ = read_targets(table, _find(table, like.target_names), like.model_name, notes, as_labels)
-    if as_labels:
-        known = {label_key(label): label for label in np.unique(like.y).tolist()}
-        y = np.array([known.get(label_key(label), label) for label in y.tolist()])
+    y, keep, *_ = read_targets_like(table, like.targets, like.model_name, notes)
     X, filled = encode(like.preparation, table)
     return X[keep], y[keep], [f"In {path}: {note}" for note in notes + filled]
 
@@ -126,19 +133,21 @@ def _find(table: Table, names: Sequence[str]) -> list[str]:
 
 
 def _read_weights(table: Table, name: str, keep: np.ndarray) -> np.ndarray:
-    weights = cells.read_numbers(table, name).to_numpy()
+    weights = cells.read_numbers(table, name).values.to_numpy()
     for row in np.flatnonzero(keep & ~(weights >= 0))[:1]:
         raise InputError(f"{table.cell(name, row)}. Give each row a weight of at least 0.")
     return weights
 
 
-def _codes(table: Table, name: str, keep: np.ndarray) -> np.ndarray:
+def _codes(
+    table: Table, name: str, keep: np.ndarray, spellings: Spellings | None, notes: list[str]
+) -> np.ndarray:
     """A number for each row's group or fold. Numeric labels keep their order."""
-    column = table.columns[name]
-    if column.dtype.is_numeric():
-        codes = column.fill_nan(None).rank("dense").cast(int).fill_null(0).to_numpy() - 1
-    else:
-        codes = cells.read_labels(table, name).codes
+    labels, decisions = settled(table, name, read_labels(table, name), keep, spellings, picks_rows=True)
+    notes += decisions
+    codes, values = labels.codes, list(map(label_value, labels.levels))
+    if None not in values:
+        codes = np.append(np.argsort(np.argsort(np.array(values), kind="stable")), -1)[codes]
     for row in np.flatnonzero(keep & gaps(codes))[:1]:
         raise InputError(f"{table.source}, {table.place(int(row))}: column {name!r} is empty. Fill it in.")
     return codes

@@ -1,12 +1,13 @@
 """Find the header and the first row of data among the opening rows of a text file or a sheet."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise, zip_longest
 
 from jaxreg.errors import InputError
 from jaxreg.preparation.spelling import is_gap, is_number, tidy, unit_of
+from jaxreg.tables.options import Reading
 from jaxreg.tables.separators import usual_width
 from jaxreg.tables.totals import is_total
 
@@ -24,10 +25,15 @@ class Layout:
     width: int
     notes: list[str]
 
+    def positions(self, wanted: Iterable[str]) -> set[int]:
+        """The columns that `wanted` may name. Without a header that is any: none has its number yet."""
+        keys = {_key(name) for entry in wanted for name in (entry, *entry.split(","))}
+        if self.names is None:
+            return set(range(self.width if keys else 0))
+        return {j for j, name in enumerate(self.names) if _key(name or f"column {j + 1}") in keys}
 
-def find_layout(
-    rows: list[list[str]], header: bool | None, source: str, place: Callable[[int], str]
-) -> Layout:
+
+def find_layout(rows: list[list[str]], reading: Reading, source: str, place: Callable[[int], str]) -> Layout:
     """The header is the row that best fills the table's width with words, above the first run of numbers."""
     filled = {i: [cell.strip() for cell in row] for i, row in enumerate(rows) if "".join(row).strip()}
     if not filled:
@@ -41,7 +47,11 @@ def find_layout(
             break
         is_data.append(shape.is_data(row))
 
+    header = reading.header
     at = None if header is False else _header(list(filled.values()), is_data, shape)
+    if at is None and header is None and reading.names:  # names that are numbers, or that recur as labels
+        wanted, opening = set(map(_key, reading.names)), list(filled.values())[: len(is_data) + 1]
+        at = next((k for k, row in enumerate(opening) if wanted <= set(map(_key, row))), None)
     if at is None:
         top = next((k for k, row in enumerate(filled.values()) if shape.could_be_data(row)), 0)
         if header is None and top and sum(map(bool, filled[order[top - 1]])) > 1:
@@ -134,6 +144,10 @@ def _header(rows: list[list[str]], is_data: list[bool], shape: _Shape) -> int | 
     if rows[0] in (counting, ["", *counting[:-1]]) and not all(cell.isdigit() for cell in rows[-1]):
         return 0 if shape.width > 2 else None
     return None
+
+
+def _key(name: str) -> str:
+    return tidy(name).casefold()
 
 
 def _is_amount(cell: str) -> bool:

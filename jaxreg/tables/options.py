@@ -17,7 +17,15 @@ class Reading:
     decimal: str | None = None
     header: bool | None = None
     sheet: str | None = None
+    gaps: tuple[str, ...] | None = None  # the words that stand for a gap; an entry may list several
+
+    # What the job or the model knows about the file.
     predicting: bool = False  # the rows need no target, so one that is all gaps counts too
+    labels: tuple[str, ...] = ()  # the columns that hold labels, where 1.10 is not 1.1
+    targets: tuple[str, ...] = ()  # those that may turn out to
+    names: tuple[str, ...] = ()  # a row with all these is the header
+    decimal_commas: bool = False  # the training file had them
+    usual_sheet: str | None = None  # the one to read, if the workbook has it
 
 
 @dataclass(frozen=True)
@@ -34,5 +42,6 @@ class Source:
     groups: str | None = None
     folds: str | None = None
     missing: Missing = "mean"
+    spellings: Literal["merge", "keep"] | None = None
     degree: int = 1
     reading: Reading = Reading()

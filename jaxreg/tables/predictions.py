@@ -41,7 +41,7 @@ def _plain(fit: Fit, table: Table) -> np.ndarray:
                 f"the model has {len(fit.params.w)} features and no names for them, but {table.source} has "
                 f"{len(names)} columns. Give just the features, in the order in which they were fitted."
             )
-    X = np.column_stack([read_numbers(table, name).to_numpy() for name in names])
+    X = np.column_stack([read_numbers(table, name).values.to_numpy() for name in names])
     for row, j in np.argwhere(np.isnan(X))[:1]:
         raise InputError(f"{table.cell(names[j], row)}, and this model has no rule for gaps. Fill it in.")
     return X

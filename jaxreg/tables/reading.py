@@ -7,6 +7,8 @@ import polars as pl
 
 from jaxreg.errors import InputError
 from jaxreg.limits import require_memory
+from jaxreg.preparation import Column, Preparation
+from jaxreg.preparation.spelling import tidy
 from jaxreg.preparation.table import Table
 from jaxreg.tables.binary import read_numpy, read_parquet, read_workbook
 from jaxreg.tables.options import Reading
@@ -41,6 +43,28 @@ def read_table(path: Path | str, reading: Reading | None = None) -> Table:
         if path.suffix.lower() not in READERS and not isinstance(error, OSError | pl.exceptions.PolarsError):
             raise
         # The readers of binary formats raise errors of many kinds, and each means a file that is unsound.
-        cause = (str(error).splitlines() or [type(error).__name__])[0]
-        raise InputError(f"cannot read {path}: {cause:.200}. Check the file and its extension.") from error
+        cause = (str(error).splitlines() or [type(error).__name__])[0].rstrip(".")
+        raise InputError(
+            f"cannot read {path}: {cause:.200}. Check whether it is damaged, or has the wrong extension."
+        ) from error
+    if reading.gaps is not None:
+        words = (tidy(word) for entry in reading.gaps for word in entry.split(","))
+        table = replace(table, gaps=tuple(filter(None, words)))
     return table if reading.decimal is None else replace(table, decimal=reading.decimal, decimal_given=True)
+
+
+def read_like(
+    path: Path, reading: Reading, preparation: Preparation | None, targets: tuple[Column, ...] = ()
+) -> Table:
+    """A table of new rows, read with what is known from the training file."""
+    if preparation is None:
+        return read_table(path, reading)
+    whole = replace(preparation, columns=preparation.columns + targets)
+    known = replace(
+        reading,
+        labels=tuple(column.name for column in whole.columns if column.levels is not None),
+        names=tuple(column.name for column in whole.columns if whole.has_header),
+        decimal_commas=whole.has_decimal_commas,
+        usual_sheet=whole.sheet,
+    )
+    return read_table(path, known)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from jaxreg.errors import InputError
-from jaxreg.preparation.spelling import decimal_mark, is_number
+from jaxreg.preparation.spelling import is_gap, is_number, unit_of
 
 SPACES = " "
 WIDE_SPACES = "  "  # aligned columns whose values hold single spaces
@@ -38,9 +38,9 @@ def choose(lines: list[str]) -> str:
     for line in lines[:1]:
         if hint := re.fullmatch(r'"?sep=(.)"?\s*', line):  # Excel's way of saying it
             return read_separator(hint[1])
-    values = [line for line in lines[1:] if line.strip()]
-    if all(map(is_number, values)) and decimal_mark(values) == "," and "," not in lines[0]:
-        return ";"  # one named column, whose commas are decimal marks
+    values = [line for line in lines[1:] if not is_gap(line)]
+    if "," in "".join(values) and "," not in lines[0] and all(is_number(v) or unit_of(v) for v in values):
+        return ";"  # one named column, whose commas are part of its numbers
     scores = {separator: _score(lines, separator) - handicap for separator, handicap in HANDICAPS.items()}
     best = max(scores, key=scores.__getitem__)
     return best if scores[best] > 0 else ","

@@ -10,6 +10,7 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from jaxreg.tables.options import Reading
 
 HEAD_LINES = (12, 400)  # the fewest and the most lines that decide the layout
 HEAD_CHARACTERS = 200_000
+TYPED_ROWS = 50  # these suggest each column's type
 LONGEST_LINE = 20_000_000
 COUNTED_BYTES = 100_000_000  # up to this size, counting a file's lines costs nothing noticeable
 BYTE_ORDER_MARKS = {
@@ -35,6 +37,9 @@ BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8-sig",
 }
+_USUAL_GAPS = spelling.SURE_GAPS | spelling.GAP_WORDS
+_LIKE_ZLIB = (b"x\x01", b"x^", b"x\xda")  # polars unpacks whatever starts so
+_PREAMBLE = b"\n"  # keeps rewritten rows from starting so
 _PLAIN = re.compile(r" *[+-]?(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 
 
@@ -48,28 +53,31 @@ def read_text(path: Path, reading: Reading) -> Table:
     separator = separators.choose(head) if given is None else separators.read_separator(given)
     records = list(_records(path, iter(head), separator, whole=False))
     rows = [row for _, row in records]
-    layout = find_layout(rows, reading.header, str(path), lambda i: f"line {records[i][0]}")
+    layout = find_layout(rows, reading, str(path), lambda i: f"line {records[i][0]}")
     trimming.require_width(str(path), layout.width)
     _require_room(path, layout.width)
     sample = [row for row in rows[layout.start :] if len(row) >= _needed(layout)]
-    decimal = reading.decimal or _decimal_mark(sample, separator)
+    labels = layout.positions(reading.labels) if layout.names else set()
+    decimal = reading.decimal or _decimal_mark(sample, labels)
+    # Commas between cells suggest decimal points. One column has none, so it follows the training file.
+    usual = "." if separator == "," and not (layout.width == 1 and reading.decimal_commas) else None
     first_line = records[layout.start][0] if layout.start < len(records) else len(head) + 1
 
     frame, notes = None, list(layout.notes)
-    schemas = _schemas(sample, layout.width, decimal, separator)
-    gaps = sorted({cell for row in sample[:50] for cell in row if cell.lower() in spelling.LABEL_GAPS} - {""})
-    if reading.predicting:  # read as null, a row of `NA` would pass for an empty one, and get no prediction
-        gaps = []
+    # Read as null, a row of `NA` would pass for an empty one, and get no prediction.
+    gaps = {} if reading.predicting else _gap_words(sample, layout.width)
+    pointed = (decimal or usual) == "." and not reading.decimal_commas
+    types = _types(sample, layout.width, pointed, layout.positions(reading.labels + reading.targets))
     regular = not separator.isspace() or separator == "\t"
     if regular and encoding in ("utf-8", "utf-8-sig") and not _needs_care(path, head, separator):
         options: dict[str, Any] = {"separator": separator, "skip_lines": first_line - 1, "glob": False}
         with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException):
-            frame = _parse(path.absolute(), schemas, null_values=gaps or None, **options)
+            frame = _parse(path.absolute(), types, gaps, **options)
             if _has_short_lines(path, frame, _needed(layout), options):
                 frame = None
     if frame is None:
         body = _regularized(path, encoding, separator, layout, first_line, notes)
-        frame = _parse(body, schemas, null_values=gaps or None)
+        frame = _parse(body, types, gaps, skip_lines=1) if body != _PREAMBLE else pl.DataFrame(schema=types)
 
     def place(row: int) -> str:
         above = [column.head(row) for column in frame if column.dtype == pl.String]
@@ -77,9 +85,10 @@ def read_text(path: Path, reading: Reading) -> Table:
             f"line {first_line + row + sum(int(column.str.count_matches(chr(10)).sum()) for column in above)}"
         )
 
-    return trimming.trimmed(
-        str(path), frame.get_columns(), layout.names, place, decimal, notes, predicting=reading.predicting
+    table = trimming.trimmed(
+        str(path), frame.get_columns(), layout.names, place, notes, predicting=reading.predicting
     )
+    return replace(table, decimal=decimal, usual_decimal=usual)
 
 
 def _lines(path: Path, encoding: str) -> Iterator[str]:
@@ -161,50 +170,51 @@ def _needed(layout: Layout) -> int:
     return max((j + 1 for j, name in enumerate(layout.names) if name), default=1)
 
 
-def _decimal_mark(sample: list[list[str]], separator: str) -> str | None:
-    marked = (cell for row in sample for cell in row[:200] if "," in cell or "." in cell)
-    cells = list(islice(marked, 2000))
-    if proven := spelling.decimal_mark(cells):
-        return proven
-    # Semicolons are what spreadsheets write where the decimal mark is a comma.
-    doubtful = separator == ";" or any("," in cell and spelling.is_number(cell) for cell in cells)
-    return None if doubtful and separator != "," else "."
+def _decimal_mark(sample: list[list[str]], labels: set[int]) -> str | None:
+    cells = (cell for row in sample for j, cell in enumerate(row[:200]) if j not in labels)
+    return spelling.decimal_mark(islice((cell for cell in cells if "," in cell or "." in cell), 2000))
 
 
-def _schemas(
-    sample: list[list[str]], width: int, decimal: str | None, separator: str
-) -> list[dict[str, Any]]:
-    """Column types to try in turn. Plainly spelled numbers are parsed at once, which is far quicker."""
-    text = {str(j): pl.String for j in range(width)}
-    typed: dict[str, Any] = dict(text)
-    pointed = decimal == "." and (separator == "," or any("." in cell for row in sample for cell in row))
-    rows = sample[:50]
-    for j in range(width):
-        cells = [row[j] for row in rows if j < len(row) and row[j].lower() not in spelling.LABEL_GAPS]
+def _types(sample: list[list[str]], width: int, pointed: bool, as_text: set[int]) -> dict[str, Any]:
+    """Each column's type. Plainly spelled numbers are parsed at once, which is far quicker."""
+    types: dict[str, Any] = {str(j): pl.String for j in range(width)}
+    rows = sample[:TYPED_ROWS]
+    for j in set(range(width)) - as_text:
+        cells = [row[j] for row in rows if j < len(row) and row[j] and row[j].lower() not in _USUAL_GAPS]
         if cells and all(map(_PLAIN.fullmatch, cells)):
             if pointed:
-                typed[str(j)] = pl.Float64
+                types[str(j)] = pl.Float64
             elif not any("." in cell or "e" in cell.lower() for cell in cells):
-                typed[str(j)] = pl.Int64  # a later 1.234 may be a thousand, so it must not parse
-    return [typed, text]
+                types[str(j)] = pl.Int64  # a later 1.234 may be a thousand, so it must not parse
+    return types
 
 
-def _parse(source: Path | bytes, schemas: list[dict[str, Any]], **options: Any) -> pl.DataFrame:
-    if source == b"":
-        return pl.DataFrame(schema=schemas[-1])
+def _gap_words(sample: list[list[str]], width: int) -> dict[str, str]:
+    """For each column, the word that it is likeliest to have for a gap. Polars takes one."""
+    rows = sample[:TYPED_ROWS]
+    seen = {j: cell for row in rows for j, cell in enumerate(row) if cell and cell.lower() in _USUAL_GAPS}
+    return {str(j): seen.get(j, word) for word in islice(seen.values(), 1) for j in range(width)}
+
+
+def _parse(source: Path | bytes, types: dict[str, Any], gaps: dict[str, str], **options: Any) -> pl.DataFrame:
+    """The columns with their `types`, or all as text if some cell does not fit."""
+    among_numbers = {name: word for name, word in gaps.items() if types[name] != pl.String}
     with suppress(pl.exceptions.ComputeError):
-        return pl.read_csv(source, has_header=False, schema=schemas[0], **options)
-    return pl.read_csv(source, has_header=False, schema=schemas[1], **options)
+        return pl.read_csv(
+            source, has_header=False, schema=types, null_values=among_numbers or None, **options
+        )
+    return pl.read_csv(source, has_header=False, schema=dict.fromkeys(types, pl.String), **options)
 
 
 def _needs_care(path: Path, head: list[str], separator: str) -> bool:
-    """Whether polars would misread without complaint: it ends lines only at LF, and wants quotes tight."""
+    """Whether polars would misread the file: it ends lines only at LF, and wants quotes tight."""
     with open(path, "rb") as file:
         opening = file.read(sum(map(len, head)))
     loose = re.compile(
         rf'{re.escape(separator)} +"|(?:^|{re.escape(separator)})"(?:$|{re.escape(separator)})'
     )
-    return re.search(rb"\r[^\n]", opening) is not None or any(map(loose.search, head))
+    lone_returns = re.search(rb"\r[^\n]", opening) is not None
+    return opening.startswith(_LIKE_ZLIB) or lone_returns or any(map(loose.search, head))
 
 
 def _has_short_lines(path: Path, frame: pl.DataFrame, needed: int, options: dict[str, Any]) -> bool:
@@ -223,9 +233,10 @@ def _has_short_lines(path: Path, frame: pl.DataFrame, needed: int, options: dict
 def _regularized(
     path: Path, encoding: str, separator: str, layout: Layout, first_line: int, notes: list[str]
 ) -> bytes:
-    """The rows of data as standard CSV of one width, line for line."""
+    """The rows of data as standard CSV of one width, line for line, after the preamble."""
     width, needed = layout.width, _needed(layout)
     out = io.TextIOWrapper(io.BytesIO(), "utf-8", errors="replace", newline="")
+    out.buffer.write(_PREAMBLE)
     writer = csv.writer(out, lineterminator="\n")
     footnotes: list[tuple[int, list[str]]] = []
 

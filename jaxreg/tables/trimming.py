@@ -11,7 +11,7 @@ from jaxreg.preparation.table import Table, counted, require_distinct
 from jaxreg.tables import totals
 
 MOST_COLUMNS = 100_000
-_ROW_LABELS = re.compile(r"|#|unnamed: 0(?:\.\d+)*|row\.?names|__index_level_0__", re.IGNORECASE)
+_ROW_LABELS = re.compile(r"|#|unnamed: 0(?:\.\d+)*|row\.?names|__index_level_\d+__", re.IGNORECASE)
 
 
 def require_width(source: str, width: int) -> None:
@@ -27,7 +27,6 @@ def trimmed(
     columns: list[pl.Series],
     names: list[str] | None,
     place: Callable[[int], str],
-    decimal: str | None,
     notes: list[str],
     *,
     predicting: bool = False,
@@ -43,7 +42,7 @@ def trimmed(
         rows = np.arange(rows[0], rows[-1] + 1)
     if len(rows) and (empty := int(rows[-1] - rows[0] + 1 - len(rows))):
         notes = [*notes, f"Skipped {counted(empty, 'empty row')} within the table."]
-    if columns and len(subtotals := totals.subtotals(columns[0])):
+    if columns and len(subtotals := totals.subtotals(columns)):
         notes = [*notes, f"Skipped {counted(len(subtotals), 'subtotal')}, from {place(int(subtotals[0]))}."]
         rows = np.setdiff1d(rows, subtotals)
     for row, what in totals.closing_rows(columns, rows, predicting):
@@ -51,6 +50,11 @@ def trimmed(
         rows = rows[:-1]
     if not len(rows):
         raise InputError(f"{source} has no rows of data. Give a table with a row for each observation.")
+    if totals.is_total(totals.words_in(columns, int(rows[-1]))):
+        notes = [
+            *notes,
+            f"Kept {place(int(rows[-1]))} as data: it says total, but is no sum of the rows above.",
+        ]
     if len(rows) <= rows[-1] - rows[0]:
         columns = [column.gather(rows) for column in columns]
     elif len(rows) < len(columns[0]):
@@ -78,7 +82,6 @@ def trimmed(
         source,
         dict(named),
         lambda row: place(int(rows[row])),
-        decimal,
         has_header=names is not None,
         row_labels=tuple(row_labels),
         notes=tuple(notes),

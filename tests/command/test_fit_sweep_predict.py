@@ -141,6 +141,8 @@ def test_a_users_loss_is_run_only_when_it_is_named(run, tmp_path):
     assert run(f"fit {TABLE} --target y --model own.py:loss --out out --json")["model"] == "custom"
     assert "holds no code" in run("predict out/model.json t.csv", 2)
     assert len(columns_of(run("predict out/model.json t.csv --model own.py:loss"))["prediction"]) == 60
+    (tmp_path / "own.py").write_text(OWN.replace("1 +", "2 +"))
+    assert "another loss" in run("predict out/model.json t.csv --model own.py:loss", 2)
 
 
 def test_predict_takes_a_model_saved_from_python(run):

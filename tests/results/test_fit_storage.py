@@ -99,6 +99,41 @@ def test_a_users_model_must_be_given_again(tmp_path):
     assert_same(fit, through_a_file(fit, tmp_path, model=Model(pseudo_huber, inverse_link=jnp.tanh)))
 
 
+def gamma(z, y):
+    return jnp.log(z) + y / z  # NaN for a negative z
+
+
+def huber_at(delta):
+    return lambda z, y: jnp.where(abs(z - y) < delta, (z - y) ** 2 / 2, delta * (abs(z - y) - delta / 2))
+
+
+@pytest.mark.parametrize(
+    ("fitted", "edited", "outputs", "part"),
+    [
+        (Model(gamma, inverse_link=jnp.exp), Model(gamma, inverse_link=jnp.tanh), (), "link"),
+        (Model(gamma), Model(pseudo_huber), (), "loss"),
+        (Model(huber_at(1000)), Model(huber_at(2000)), (), "loss"),
+        (Model(lambda z, y: y[1] * (z - y[0]) ** 2), Model(lambda z, y: y[0] * (z - y[1]) ** 2), (), "loss"),
+        (
+            replace(jaxreg.softmax(), inverse_link=jnp.exp),
+            replace(jaxreg.softmax(), inverse_link=lambda z: jnp.exp(z[::-1])),
+            (3,),
+            "link",
+        ),
+    ],
+)
+def test_an_edited_loss_or_link_is_refused(fitted, edited, outputs, part, tmp_path):
+    fit = made(fitted, outputs)
+    assert_same(fit, through_a_file(fit, tmp_path, model=fitted))
+    with pytest.raises(InputError, match=f"another {part}"):
+        jaxreg.load(tmp_path / "model.json", model=edited)
+
+
+def test_the_same_loss_written_another_way_is_accepted(tmp_path):
+    rewritten = Model(lambda z, y: (y + z * jnp.log(z)) / z)
+    assert through_a_file(made(Model(gamma)), tmp_path, model=rewritten).model == rewritten
+
+
 def test_a_built_in_loss_with_another_link_is_not_loaded_as_the_built_in_model(tmp_path):
     fit = made(replace(jaxreg.poisson(), inverse_link=None))
     with pytest.raises(InputError, match="holds no code"):
@@ -152,7 +187,7 @@ def test_a_file_of_format_1_still_loads():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format_version": 1', '"format_version": 2', "format_version 2.*Upgrade"),
+        ('"format_version": 1', '"format_version": 3', "format_version 3.*Upgrade"),
         ("jaxreg-model", "other", "not a jaxreg model"),
         ('"rows": 40,', '"rows": 40', "line 7"),
         ('"rows": 40,', "", "at rows"),

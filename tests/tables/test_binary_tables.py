@@ -2,6 +2,7 @@ import datetime
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import psutil
 import pytest
@@ -94,6 +95,19 @@ def test_a_damaged_parquet_file_gives_an_input_error_and_prints_nothing(start, t
     with pytest.raises(InputError, match="damaged"):
         loaded(bytes(content), "t.parquet")
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.Index([7, 3, 3, 7]),
+        pd.Index([0.5, 9, 2, 4], name="key"),
+        pd.MultiIndex.from_arrays([list("aabb"), [1, 2, 1, 2]]),
+    ],
+)
+def test_a_pandas_index_in_parquet_is_no_feature(index, tmp_path, loaded):
+    pd.DataFrame({"x": X, "y": Y}, index).to_parquet(tmp_path / "t.parquet")
+    assert loaded(None, "t.parquet").preparation.feature_names == ("x",)
 
 
 def test_numpy_files_have_numbered_or_named_columns(tmp_path, loaded):

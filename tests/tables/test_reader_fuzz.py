@@ -57,7 +57,7 @@ def test_mutated_text(loaded):
     assert 0 < read < CASES
 
 
-@pytest.mark.parametrize("name", ["t.xlsx", "t.npy", "t.npz", "t.txt"])
+@pytest.mark.parametrize("name", ["t.xlsx", "t.npy", "t.npz", "t.txt", "t.parquet"])
 def test_mutated_bytes(name, loaded):
     frame, file, rng = pl.read_csv(TEXT.encode()).fill_null(0), io.BytesIO(), random.Random(1)
     records = np.rec.fromarrays([np.array(column.to_list()) for column in frame], names=frame.columns)
@@ -66,6 +66,7 @@ def test_mutated_bytes(name, loaded):
         "t.npy": lambda file: np.save(file, records),
         "t.npz": lambda file: np.savez(file, **{column: records[column] for column in frame.columns}),
         "t.txt": frame.write_csv,
+        "t.parquet": frame.write_parquet,
     }[name](file)
     read = 0
     for _ in range(CASES // 5):
@@ -94,10 +95,14 @@ def saved_by_someone(rng):
         [cell if isinstance(cell, str) else format(cell, grouping).translate(marks) for cell in row]
         for row in zip(*columns.values(), strict=True)
     ]
+    totalled = rng.random() < 0.3
+    if totalled:
+        sums = ["" if isinstance(values[0], str) else round(sum(values), 3) for values in columns.values()]
+        rows.append([total and format(total, grouping).translate(marks) for total in sums])
     if rng.random() < 0.2:
         rows = [[str(i or ""), *row] for i, row in enumerate(rows)]
-    if rng.random() < 0.3:
-        rows.append(["Total"] + ["9"] * (len(rows[0]) - 1))
+    if totalled:
+        rows[-1] = ["Total", *(cell or "-" for cell in rows[-1][1:])]
     pad = [""] * (len(rows[0]) - 1) * (separator != " " and rng.random() < 0.5)
     rows = rng.choice([[], [["Sales in 2024", *pad]], [["2024", *pad], ["Made by us", *pad], []]]) + rows
     file, quoting = io.StringIO(), rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])

@@ -63,3 +63,27 @@ def test_a_row_of_gaps_is_a_row_to_predict(text, rows, tmp_path):
 def test_parquet_has_no_spacing_rows(tmp_path):
     pl.DataFrame({"x": [None, 1.0, None], "g": [None, "a", None]}).write_parquet(tmp_path / "t.parquet")
     assert len(read_table(tmp_path / "t.parquet")) == 3
+
+
+@pytest.mark.parametrize("predicting", [False, True])
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("firm,x\nShell,0.5\nTotal,0.7\nBP,0.1\nTotal,0.3\n", 4),
+        ("firm,x\nShell,0.5\nBP,0.1\nTotal,0.3\n", 3),  # also the mean
+        ("firm,x\nShell,0\nBP,1\nEni,0\nTotal,1\n", 4),
+        (BODY + "Total Energies,3,1\n", 5),
+        (BODY + "Max,5,1\nTotal,2,2\n", 6),
+        ("g,x,y\nColgate,1,2\nColgate Total,5,1\nSubtotal,3,3\nb,4,4\n", 4),
+        ("g,x,y\na,$1,5%\nb,$2,9%\nc,$4,1%\nd,$3,2%\nTotal,$10,3%\n", 4),
+        ("g;x;y\na;1.000,5;1\nb;2.000;2\nTotal;3.000,5;3\n", 2),
+    ],
+)
+def test_a_total_is_skipped_only_if_its_numbers_bear_it_out(text, rows, predicting, tmp_path):
+    (tmp_path / "t.csv").write_text(text)
+    assert len(read_table(tmp_path / "t.csv", Reading(predicting=predicting))) == rows
+
+
+def test_a_long_name_with_gaps_is_a_row_to_predict(tmp_path):
+    (tmp_path / "t.csv").write_text(BODY + "Bank of New York,,\n")
+    assert len(read_table(tmp_path / "t.csv", Reading(predicting=True))) == 5

@@ -63,7 +63,7 @@ SAME = {
     "mean": CLEAN + "879.1,Mean,-221,3.5\n",
     "short total": CLEAN + "Total,21\n",
     "code fence": f"```csv\n{CLEAN}```\n",
-    "label spellings": CLEAN.replace("Oslo", "OSLO", 1).replace("New York", "New  York.", 1),
+    "label spacing": CLEAN.replace("New York", "New  York", 1),
     "no target": CLEAN + "1,Rome,2,\n3,Oslo,4,n/a\n",
 }
 
@@ -81,6 +81,23 @@ def test_columns_without_a_header_are_numbered(start, separator, number, loaded)
     rows = [[size, count, y] for size, _, count, y in ROWS]
     data = loaded(start + text(separator, number, [], rows), target=("3",))
     assert data.preparation.feature_names == ("1", "2") and np.array_equal(data.X, X[:, [0, 2]])
+
+
+def test_spellings_of_a_label_are_merged_only_on_request(loaded):
+    content = CLEAN.replace("Oslo", "OSLO", 1).replace("New York", "New  York.", 1)
+    with pytest.raises(InputError, match=r"line 3: column 'city'.*'New York'.*--spellings merge"):
+        loaded(content)
+    data = loaded(content, spellings="merge")
+    assert data.preparation.feature_names == ("size", "city=Oslo", "count") and np.array_equal(data.X, X)
+    assert len(loaded(content, spellings="keep").preparation.columns[1].levels) == 4
+
+
+@pytest.mark.parametrize(
+    "content", ["x^2,x,y\n1,1,2\n4,2,3\n", "g x y\nx^a 1 2\nb 2 3\n", "xڀ,x,y\n1,1,2\n4,2,3\n"]
+)
+def test_text_that_starts_as_compressed_data_does_is_read(content, loaded):
+    data = loaded(content)
+    assert data.X[:, 1].tolist() == [1, 2] and data.y.tolist() == [2, 3]
 
 
 def test_names_may_be_numbers_or_in_another_case(loaded):
@@ -106,6 +123,7 @@ def test_a_table_of_text_has_a_header_unless_its_first_row_recurs(loaded):
         (CLEAN.replace("5.5", '"5.5'), "line 6 opens a quote"),
         (text(";").replace("5.5", "5,5"), "line 6.*decimal mark"),
         ("x;y\n1.200;3\n2.500;4\n950;6\n", "line 2.*'1.200'.*--decimal"),
+        ("x\ty\n950\t3\n2.500\t4\n12\t6\n", "line 3.*'2.500'.*--decimal"),
         ("x\ty\n950\t3\n2,500\t4\n12\t6\n", "line 3.*'2,500'.*--decimal"),
         ("x,y\n1,5,2,5\n3,5,4,5\n3,1,4,2\n", "line 2 has 4 cells"),
         ("x,y\n1,5,2,5,1,5\n3,5,4,5,2,5\n3,1,4,2,7,5\n", "line 1 has 2 names"),
@@ -174,7 +192,7 @@ def test_subtotals_are_skipped_wherever_they_stand(loaded):
 
 def test_a_single_column_may_have_decimal_commas(tmp_path):
     (tmp_path / "t.csv").write_text("dose\n1,5\n2,25\n")
-    assert read_numbers(read_table(tmp_path / "t.csv"), "dose").to_list() == [1.5, 2.25]
+    assert read_numbers(read_table(tmp_path / "t.csv"), "dose").values.to_list() == [1.5, 2.25]
 
 
 def test_a_small_file_that_stands_for_a_huge_table_is_refused(loaded):
