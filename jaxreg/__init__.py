@@ -20,7 +20,7 @@ lazy from jaxreg.results.sweep import Sweep
 lazy from jaxreg.results.tuning import Tuning
 lazy from jaxreg.solvers.implicit import argmin
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ConvergenceError",
     "Fit",

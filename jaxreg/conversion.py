@@ -1,13 +1,13 @@
 """The same penalty, in the terms of other libraries."""
 
 from dataclasses import replace
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
 from jaxreg.errors import InputError
-from jaxreg.inputs import listing, read_nonnegative, read_numbers
+from jaxreg.frames import require_aligned
+from jaxreg.inputs import listing, read_nonnegative, read_numbers, read_weights
 from jaxreg.model import Model
 from jaxreg.penalties import elastic_net
 
@@ -20,21 +20,31 @@ _MODELS = {
 
 
 def convert_lam(
-    lam: Any, to: str, *, model: Model, m: float, y: Any = None, weights: Any = None
+    lam: Any,
+    to: str,
+    *,
+    model: Model,
+    m: float,
+    y: Any = None,
+    weights: Any = None,
+    standardize: bool = False,
 ) -> dict[str, Any]:
     """The arguments that give `model`'s penalty at `lam` in "scikit-learn", "glmnet" or "glum".
 
-    `lam` is a number or a list. `m` is the number of training rows, or their total weight. glmnet's ridge
-    penalty for least squares depends on the spread of `y`, so give that too, with any row `weights`.
+    `lam` is a number or a list. `m` is the number of training rows, or their total weight. `standardize` is
+    the fit's own setting. Give `y`, with any row `weights`, for glmnet's least squares with a ridge term,
+    which depends on the spread of y, and for scikit-learn's softmax, which depends on the number of classes.
+
     scikit-learn's arguments are for `Ridge` (linear, L2), `ElasticNet` (linear, otherwise),
-    `LogisticRegression` or `PoissonRegressor`. They are for a fit with `standardize=False`.
+    `LogisticRegression` or `PoissonRegressor`.
     """
+    require_aligned(y=y, weights=weights)
     library, lam, m = _read_library(to, model), read_nonnegative(lam, "lam"), _read_rows(m)
     r, p = model.penalty.ratio, model.penalty.weights
     arguments: dict[str, Any]
     if library == "glmnet":
-        k = r + (1 - r) * _glmnet_scale(model, y, weights) if r < 1 else 1.0
-        arguments = {"lambda": k * lam / m, "alpha": r / k, "standardize": False}
+        k = r + (1 - r) * _ridge_scale(library, model, y, weights) if r < 1 else 1.0
+        arguments = {"lambda": k * lam / m, "alpha": r / k, "standardize": bool(standardize)}
         if p is not None and p.any():  # glmnet rescales its factors to a mean of 1
             arguments |= {"lambda": k * lam / m * p.mean(), "penalty.factor": p.copy()}
         elif p is not None:
@@ -43,8 +53,17 @@ def convert_lam(
         arguments = {"alpha": lam / m, "l1_ratio": r}
         if p is not None:
             arguments |= {"P1": p.copy(), "P2": p.copy()}
+        if standardize and not model.intercept:
+            raise InputError("glum standardizes only beside an intercept. Scale X yourself, or use glmnet.")
+        if standardize:
+            arguments["scale_predictors"] = True
+    elif standardize:
+        raise InputError(
+            "scikit-learn's linear models cannot standardize. Put a StandardScaler before the model, "
+            "and convert with standardize=False."
+        )
     else:
-        arguments = _to_scikit_learn(lam, model, m)
+        arguments = _to_scikit_learn(lam, model, m, _ridge_scale(library, model, y, weights))
     if not model.intercept:
         arguments["intercept" if library == "glmnet" else "fit_intercept"] = False
     return {name: _plain(value) for name, value in arguments.items()}
@@ -55,55 +74,55 @@ def recover_lam(
 ) -> dict[str, Any]:
     """The inverse of `convert_lam`: the `model` and `lam` that give the penalty of a library's `arguments`.
 
-    The share of L1 is read from `arguments`, where they have one. All else stays as in `model`.
+    The share of L1 is read from `arguments`, where they have one. All else stays as in `model`. Where the
+    arguments ask to standardize, the result has `standardize=True` too.
     """
     library = _read_library(library, model)
     strength, share = {"glmnet": ("lambda", "alpha")}.get(library, ("alpha", "l1_ratio"))
-    if library == "scikit-learn" and model.classifies:
-        strength = "C"
-    if not isinstance(arguments, dict) or strength not in arguments:
-        raise InputError(f"the arguments have no {strength!r}. Give a dict with {library}'s {strength}.")
-    r = elastic_net(arguments.get(share, model.penalty.ratio)).ratio
-    if library == "glmnet" and share in arguments and r < 1:
-        r /= r + (1 - r) / _glmnet_scale(model, y, weights)
-    model = replace(model, penalty=elastic_net(r, model.penalty.weights))
-
-    unit = convert_lam(1.0, library, model=model, m=m, y=y, weights=weights)[strength]
-    if library == "scikit-learn" and model.name == "linear" and share in arguments:
-        unit = 1 / m  # ElasticNet, even at l1_ratio=0, averages the loss that Ridge sums
-    value = arguments[strength]
-    if strength == "C":
+    if not isinstance(arguments, dict):
+        raise InputError(f"the arguments are {arguments!r:.60}. Give a dict with {library}'s {strength}.")
+    # `get_params` lists the settings that are not in use too, as None or "deprecated".
+    given = {name: value for name, value in arguments.items() if not isinstance(value, str | None)}
+    if library == "scikit-learn" and model.classifies and "C" in given:
         with np.errstate(divide="ignore"):
-            value = 1 / np.asarray(value, dtype=float)
-    lam = read_nonnegative(value, "1/C" if strength == "C" else strength)
-    return {"model": model, "lam": _plain(lam / unit if unit else 0 * lam)}
+            given[strength] = read_nonnegative(1 / np.asarray(given["C"], dtype=float), "1/C")
+    if strength not in given:
+        raise InputError(f"the arguments have no {strength!r}. Give a dict with {library}'s {strength}.")
+    r = elastic_net(given.get(share, model.penalty.ratio)).ratio
+    if share in given and r < 1:
+        r /= r + (1 - r) / _ridge_scale(library, model, y, weights)
+    model = replace(model, penalty=elastic_net(r, model.penalty.weights))
+    unit = convert_lam(1.0, library, model=model, m=m, y=y, weights=weights)[strength]
+    if library == "scikit-learn" and model.name == "linear" and share in given:
+        unit = 1 / m  # ElasticNet, even at l1_ratio=0, averages the loss that Ridge sums
+    lam = read_nonnegative(given[strength], strength)
+    scaling = {"standardize": True} if given.get("standardize") or given.get("scale_predictors") else {}
+    return {"model": model, "lam": _plain(lam / unit if unit else 0 * lam), **scaling}
 
 
-def _to_scikit_learn(lam: np.ndarray, model: Model, m: float) -> dict[str, Any]:
-    r = model.penalty.ratio
+def _to_scikit_learn(lam: np.ndarray, model: Model, m: float, ridge_scale: float) -> dict[str, Any]:
     if model.penalty.weights is not None:
         raise InputError("scikit-learn has no per-feature penalty weights. Convert to glum or glmnet.")
-    if model.classifies:
-        with np.errstate(divide="ignore"):
-            arguments: dict[str, Any] = {"C": 1 / lam}
-        if r:
-            arguments["l1_ratio"] = r
-            if tuple(map(int, version("scikit-learn").split(".")[:2])) < (1, 8):
-                arguments["penalty"] = "elasticnet"  # without it, those versions ignore l1_ratio
-        return arguments
-    if model.name == "linear":
-        return {"alpha": lam / m, "l1_ratio": r} if r else {"alpha": lam}
-    if r:
-        raise InputError(
-            "scikit-learn's PoissonRegressor has only the L2 penalty. Convert to glum or glmnet."
-        )
-    return {"alpha": lam / m}
+    r = model.penalty.ratio
+    k = r + (1 - r) * ridge_scale
+    summed = model.classifies or (model.name == "linear" and not r)  # the others average the loss
+    return {"alpha": k * lam / (1 if summed else m)} | ({"l1_ratio": r / k} if r else {})
+
+
+def _ridge_scale(library: str, model: Model, y: Any, weights: Any) -> float:
+    """By how much the library's ridge term must be stronger than jaxreg's, beside its L1 term."""
+    if (library, model.name) == ("glmnet", "linear"):
+        return _glmnet_scale(model, y, weights)
+    if (library, model.name) != ("scikit-learn", "softmax"):
+        return 1.0
+    if y is None and model.outputs is None:
+        raise InputError("scikit-learn's penalty for softmax depends on whether y has two classes. Give y.")
+    classes = model.outputs or len(np.unique(np.asarray(y)[read_weights(weights, len(y)) > 0]))
+    return 0.5 if classes == 2 else 1.0  # it fits one vector d, where softmax has d/2 and −d/2
 
 
 def _glmnet_scale(model: Model, y: Any, weights: Any) -> float:
     """What glmnet divides y by before it fits least squares, which weakens its ridge term by as much."""
-    if model.name != "linear":
-        return 1.0
     if y is None:
         raise InputError("glmnet's ridge penalty for least squares depends on the spread of y. Give y.")
     y = read_numbers(y, "y").astype(np.float64)

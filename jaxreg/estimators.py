@@ -10,6 +10,7 @@ from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -17,7 +18,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jaxreg.choices import choose_model, with_penalty
 from jaxreg.errors import InputError
 from jaxreg.folds import read_folds
-from jaxreg.inputs import read_data, read_features
+from jaxreg.frames import numeric, require_aligned
+from jaxreg.inputs import only_used, read_data, read_features, read_weights
 from jaxreg.jobs.fit import fit
 from jaxreg.jobs.sweep import sweep
 from jaxreg.model import Model, Params, linear, logistic, softmax
@@ -31,6 +33,34 @@ __all__ = ["Classifier", "Regressor"]
 # Formats whose entries scikit-learn can check for NaN. It converts the others to the first.
 _SPARSE = ("csr", "csc", "coo")
 _FLOATS = (np.float64, np.float32)
+MOST_PICKLED = 250_000  # weights on the path of `sweep_`
+
+
+class _Lasso(Penalty):
+    """A fitted L1 penalty, which also equals "l1"."""
+
+    def __eq__(self, other: object) -> bool:
+        return other == "l1" if isinstance(other, str) else super().__eq__(other)
+
+    __hash__ = Penalty.__hash__
+
+
+class _PenaltyParameter:
+    """`SelectFromModel` keeps every nonzero weight only if `estimator.penalty == "l1"`.
+
+    So after any fit of the lasso this reads as `_Lasso`. The value as it was given stays in `vars`.
+    """
+
+    def __get__(self, estimator: Any, owner: type) -> Any:
+        if estimator is None:
+            return None
+        given, fitted = vars(estimator)["penalty"], vars(estimator).get("fit_")
+        if fitted is None or fitted.model.penalty.name != "l1" or given == "l1":
+            return given
+        return _Lasso(**vars(fitted.model.penalty))
+
+    def __set__(self, estimator: Any, value: Any) -> None:
+        vars(estimator)["penalty"] = value
 
 
 @dataclass(repr=False, eq=False)
@@ -40,7 +70,7 @@ class _Estimator(BaseEstimator):
     lam: Any = None
     _: KW_ONLY
     model: Any = None
-    penalty: Any = None
+    penalty: Any = _PenaltyParameter()
     l1_ratio: float | None = None
     fit_intercept: bool = True
     standardize: bool = False
@@ -59,6 +89,39 @@ class _Estimator(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return super().get_params(deep) | {"penalty": vars(self)["penalty"]}
+
+    def get_metadata_routing(self) -> Any:
+        """Like scikit-learn's own CV estimators, ask for the groups that the splitter asks for."""
+        routing = super().get_metadata_routing()
+        splitter = get_routing_for_object(self.cv)
+        if (
+            self.lam is None
+            and routing.fit.requests["groups"] is None
+            and splitter.consumes("split", ["groups"])
+        ):
+            routing.fit.add_request(param="groups", alias=True)
+        return routing
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle leaves out a large path, which is a hundred times the size of the coefficients."""
+        state = super().__getstate__()
+        path = state.get("sweep_")
+        if path is None or len(path.lams) * self.fit_.params.w.size <= MOST_PICKLED:
+            return state
+        return state | {"sweep_": path._without_path()}
+
+    def _validated(self, X: Any, y: Any, weights: Any, groups: Any, **rules: Any) -> tuple[Any, Any]:
+        """scikit-learn's checks, after those on what its conversion to arrays would hide."""
+        require_aligned(X=X, y=y, sample_weight=weights, groups=groups, cv=self.cv)
+        X = numeric(X, "X")
+        if weights is not None and y is not None and not issparse(y):
+            targets = np.asarray(y)
+            if targets.ndim and not (used := read_weights(weights, len(targets)) > 0).all():
+                y, rules = only_used(targets, used), rules | {"ensure_all_finite": False}
+        return validate_data(self, X, y, accept_sparse=_SPARSE, dtype=_FLOATS, **rules)
+
     def _model(self, default: Model, delta: float | None = None) -> Model:
         if isinstance(self.model, str) and self.model in BUILT_IN:
             model = choose_model(self.model, delta)
@@ -68,14 +131,14 @@ class _Estimator(BaseEstimator):
             raise InputError("delta goes with model='huber'. Choose that model, or leave delta out.")
         else:
             model = self.model or default
-        name = self.penalty
+        name = given = vars(self)["penalty"]
         if isinstance(name, Penalty):
             model, name = replace(model, penalty=name), None
         elif not isinstance(name, str | None):
             raise InputError(
                 f"penalty is {name!r}. Give 'l2', 'l1', 'elasticnet' or one such as jaxreg.l1()."
             )
-        if name == "elasticnet" or (self.penalty is None and self.l1_ratio is not None):
+        if name == "elasticnet" or (given is None and self.l1_ratio is not None):
             name = "elastic-net"
         return with_penalty(model, name, self.l1_ratio, intercept=self.fit_intercept)
 
@@ -86,7 +149,7 @@ class _Estimator(BaseEstimator):
 
     def _solve(self, model: Model, X: Any, y: Any, weights: Any, **choosing: Any) -> None:
         if hasattr(self, "feature_names_in_"):
-            X = Named(read_features(X), tuple(self.feature_names_in_))
+            X = Named(read_features(X, weights=weights), tuple(self.feature_names_in_))
         shared = dict(weights=weights, standardize=self.standardize, tol=self.tol)
         shared |= dict(dtype=self.dtype, device=self.device)
         if self.lam is None:
@@ -105,7 +168,7 @@ class _Estimator(BaseEstimator):
         """A sparse X is multiplied as it stands, so that prediction has no limit on its size."""
         check_is_fitted(self, "fit_")
         dtype = np.float64 if issparse(X) else _FLOATS
-        X = validate_data(self, X, reset=False, accept_sparse=_SPARSE, dtype=dtype)
+        X = validate_data(self, numeric(X, "X"), reset=False, accept_sparse=_SPARSE, dtype=dtype)
         return linear_predictor(Params(self.coef_.T, self.intercept_), X)
 
 
@@ -134,12 +197,11 @@ class Regressor(RegressorMixin, _Estimator):
         model = self._model(linear(), self.delta)
         if model.classifies:
             raise InputError(f"{model!r} predicts classes. Use Classifier.")
-        X, y = validate_data(
-            self,
+        X, y = self._validated(
             X,
-            y,
-            accept_sparse=_SPARSE,
-            dtype=_FLOATS,
+            numeric(y, "y"),
+            sample_weight,
+            groups,
             y_numeric=True,
             multi_output=self.__sklearn_tags__().target_tags.multi_output,
             ensure_min_samples=2 if self.lam is None else 1,
@@ -151,6 +213,10 @@ class Regressor(RegressorMixin, _Estimator):
         """The predicted value, or rate, of each row."""
         z = self._z(X)
         return apply_link(self.fit_.model.inverse_link, z)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions for X."""
+        return super().score(X, y, _score_weights(X, y, sample_weight))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -178,7 +244,7 @@ class Classifier(ClassifierMixin, _Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """A weight of 3 counts as three rows. Rows of one of the `groups` stay in one fold."""
-        X, y = validate_data(self, X, y, accept_sparse=_SPARSE, dtype=_FLOATS)
+        X, y = self._validated(X, y, sample_weight, groups)
         check_classification_targets(y)
         data = read_data(softmax(), X, y, sample_weight)
         if self.class_weight is not None:
@@ -215,6 +281,10 @@ class Classifier(ClassifierMixin, _Estimator):
         """The likeliest label of each row; of equals, the first."""
         z = self.decision_function(X)
         return self.classes_[(z > 0).astype(int) if z.ndim == 1 else z.argmax(axis=1)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of the predictions for X."""
+        return super().score(X, y, _score_weights(X, y, sample_weight))
 
     def _has_probabilities(self) -> bool:
         return not isinstance(self.model, Model) or self.model.inverse_link is not None
@@ -254,6 +324,11 @@ class Classifier(ClassifierMixin, _Estimator):
             factors = compute_class_weight(self.class_weight, classes=classes, y=y[used])
         product[used] = weights[used] * factors[numbers]
         return product
+
+
+def _score_weights(X: Any, y: Any, weights: Any) -> np.ndarray | None:
+    require_aligned(X=X, y=y, sample_weight=weights)
+    return None if weights is None else read_weights(weights, len(np.asarray(y)))
 
 
 def _log_probabilities(z: np.ndarray) -> np.ndarray:

@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 
 from jaxreg.errors import InputError
-from jaxreg.inputs import Data, listing, read_count, read_labels
+from jaxreg.frames import require_same_order, row_labels
+from jaxreg.inputs import Data, listing, only_used, read_count, read_labels
+
+WORKSPACE = 2**16  # scores in one temporary array
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,35 @@ class Folds:
             raise IndexError(i)
         return self.make(i)
 
+    def repeats(self, weights: np.ndarray) -> float:
+        """In how many folds a held-out row is held out, on average: 1 unless the folds overlap."""
+        total, most = 0.0, np.zeros(len(weights))
+        for i in range(self.count):
+            test = self[i][1]
+            total, most = total + weights @ test, np.maximum(most, test)
+        return float(total / (weights @ most)) if self.count else 1.0
+
+
+def mean_and_error(scores: np.ndarray, weights: np.ndarray, repeats: float) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of `scores` (settings, folds, targets) over folds of these weights, and its standard error.
+
+    Holding the same rows out again adds no rows, so the error is that of the folds of one of the `repeats`.
+    """
+    folds, share = len(weights), weights / weights.sum()
+    mean = share @ scores
+    if folds == 1:
+        return mean, np.full_like(mean, np.nan)
+    size = np.where(mean != 0, np.abs(mean), 1)  # keeps the squares in range
+    step = max(1, WORKSPACE // scores[0].size)  # leave-one-out has a fold for every row
+    parts = (slice(i, i + step) for i in range(0, len(mean), step))
+    variance = np.vstack([share @ ((scores[i] - mean[i, None]) / size[i, None]) ** 2 for i in parts])
+    return mean, size * np.sqrt(variance * repeats / (folds - 1))
+
 
 def read_folds(cv: Any, data: Data, groups: Any = None, seed: int = 0) -> Folds:
     """Folds from a count, fold numbers, a splitter, (train, test) pairs, "loo", or None for no folds."""
     used = data.weights > 0
+    require_same_order(**data.row_labels, groups=row_labels(groups), cv=row_labels(cv))
     counted = isinstance(cv, Integral)
     splitter = hasattr(cv, "split") and not isinstance(cv, str)
     if groups is not None and not (counted or splitter):
@@ -59,12 +87,21 @@ def read_folds(cv: Any, data: Data, groups: Any = None, seed: int = 0) -> Folds:
     else:
         given: Any = cv if hasattr(cv, "shape") else list(cv)
         if is_flat(given):  # as in scikit-learn, a row numbered −1 is never held out
-            numbers = _labels(given, "cv", len(used))
+            numbers = _labels(given, "cv", used)
             folds = _from_numbers(np.where(np.asarray(given) == -1, -1, numbers), used)
         else:
             folds = _from_pairs(given, used)
     _check_classes(folds, data)
     return folds
+
+
+def leaves_one_out(folds: Folds, used: np.ndarray) -> bool:
+    """Whether each row is held out once, alone, from a fit on all the others."""
+    if len(folds) != used.sum():
+        return False
+    pairs = (folds[i] for i in range(len(folds)))
+    alone = all(test.sum() == 1 and np.array_equal(train + test, used) for train, test in pairs)
+    return alone and folds.repeats(used * 1.0) == 1
 
 
 def is_flat(cv: Any) -> bool:
@@ -74,11 +111,12 @@ def is_flat(cv: Any) -> bool:
     )
 
 
-def _labels(values: Any, what: str, m: int) -> np.ndarray:
+def _labels(values: Any, what: str, used: np.ndarray) -> np.ndarray:
     """Any labels, one per row, as numbers from 0 in sorted order."""
-    labels = read_labels(values, what)
+    labels, m = read_labels(values, what), len(used)
     if labels.shape != (m,):
         raise InputError(f"X has {m} rows but {what} has shape {labels.shape}. Give one entry per row.")
+    labels = only_used(labels, used)
     try:
         for row in np.flatnonzero(labels != labels)[:1]:
             raise InputError(f"{what} is missing in row {row}. Give every row a value.")
@@ -90,21 +128,21 @@ def _labels(values: Any, what: str, m: int) -> np.ndarray:
 
 
 def _deal(k: int, data: Data, groups: Any, seed: int) -> np.ndarray:
-    """A fold number for each row: shuffled, with each class spread evenly, and each group in one fold."""
+    """A fold number for each row: shuffled, with each stratum spread evenly, and each group in one fold."""
     rng = np.random.default_rng(seed)
     rows = np.flatnonzero(data.weights)
-    classes = np.zeros(len(rows), int) if data.classes is None else data.y[rows].astype(int)
+    classes = data.strata[rows]
     numbers = np.zeros(len(data.y), int)
     if groups is None:
         if k > len(rows):
             raise InputError(f"cv={k} asks for more folds than the {len(rows)} rows. Use fewer, or cv='loo'.")
         order = rng.permutation(len(rows))
-        if data.classes is not None:
+        if classes.any():
             order = order[np.argsort(classes[order], kind="stable")]
         numbers[rows[order]] = np.arange(len(rows)) % k
         return numbers
 
-    group = np.unique(_labels(groups, "groups", len(numbers))[rows], return_inverse=True)[1]
+    group = np.unique(_labels(groups, "groups", data.weights > 0)[rows], return_inverse=True)[1]
     sizes = np.bincount(group)
     if k > len(sizes):
         raise InputError(f"cv={k} asks for more folds than the {len(sizes)} groups. Use fewer folds.")

@@ -1,13 +1,21 @@
 """Turn what a caller passes to a job into checked NumPy arrays."""
 
-from collections import Counter
-from dataclasses import dataclass
-from numbers import Integral
+from dataclasses import dataclass, field, replace
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from jaxreg.errors import InputError
+from jaxreg.frames import (
+    column_labels,
+    column_names,
+    numeric,
+    require_aligned,
+    require_column_order,
+    row_labels,
+    select,
+)
 from jaxreg.limits import require_memory
 from jaxreg.model import Model
 from jaxreg.rows.placement import is_on_accelerator
@@ -29,6 +37,15 @@ class Data:
     feature_names: tuple[str, ...] | None = None
     classes: np.ndarray | None = None
     target_names: tuple[str, ...] | None = None
+    has_events: bool = False  # y may be counts, so folds spread its positive rows as they would a class
+    row_labels: dict[str, Any] = field(default_factory=dict)  # of X, y and the weights; None without pandas
+
+    @property
+    def strata(self) -> np.ndarray:
+        """A number from 0 for each row. Folds and samples keep the shares of these."""
+        if self.classes is not None:
+            return self.y.astype(int)
+        return (self.y > 0).astype(int) if self.has_events else np.zeros(len(self.y), int)
 
     def column(self, j: int) -> str:
         """Column j, as a message names it."""
@@ -50,7 +67,10 @@ def read_data(
     For `in_place`, see `read_features`.
     """
     names, n = (column_names(X), None) if like is None else (like.feature_names, like.X.shape[1])
-    return with_targets(model, read_features(X, names, n, in_place=in_place), names, y, weights, like)
+    require_aligned(X=X, y=y, weights=weights)
+    matrix = read_features(X, names, n, in_place=in_place, weights=weights)
+    labels = {"X": row_labels(X), "y": row_labels(y), "weights": row_labels(weights)}
+    return replace(with_targets(model, matrix, names, y, weights, like), row_labels=labels)
 
 
 def with_targets(
@@ -60,8 +80,10 @@ def with_targets(
     if len(matrix) == 0:
         raise InputError("X has no rows. Give at least one row of data.")
     y = y if like is None else _by_name(y, "y", like.target_names)
-    targets = one_per_row(y, "y", len(matrix))
-    row_weights = _read_weights(weights, len(matrix))
+    classifies = model is not None and model.classifies
+    targets = one_per_row(y if classifies else numeric(y, "y"), "y", len(matrix))
+    row_weights = read_weights(weights, len(matrix))
+    targets = only_used(targets, row_weights > 0)
     kind = "custom" if model is None else model.name
     if kind not in ("linear", "custom") and targets.shape[1:] == (1,):
         targets = targets[:, 0]
@@ -73,30 +95,37 @@ def with_targets(
         )
 
     classes = None
-    if model is not None and model.classifies:
-        classes = _find_classes(kind, targets, row_weights) if like is None else like.classes
+    if classifies:
+        classes = _find_classes(kind, targets) if like is None else like.classes
         assert classes is not None
-        targets = _number_classes(targets, classes, row_weights)
+        targets = _number_classes(targets, classes)
     else:
         targets = read_numbers(targets, "y", column_names(y)).astype(np.float64, copy=False)
-    if kind == "poisson" and targets.min() < 0:
-        row = int(np.argmax(targets < 0))
-        raise InputError(f"y is {targets[row]:g} in row {row}. Poisson counts and rates must be at least 0.")
+        if model is not None:
+            model.check_targets(targets, ())
     if model is not None:
         model.penalty.per_feature(matrix.shape[1])
-        model.penalty.check_order(names or ())
-    return Data(matrix, targets, row_weights, names, classes, column_names(y) if targets.ndim == 2 else None)
+        require_column_order(model.penalty.labels, names, "penalty weight")
+    target_names = column_names(y) if targets.ndim == 2 else None
+    has_events = kind in ("poisson", "custom") and targets.ndim == 1 and targets.min() == 0
+    return Data(matrix, targets, row_weights, names, classes, target_names, bool(has_events))
 
 
 def read_features(
-    X: Any, names: tuple[str, ...] | None = None, n: int | None = None, *, in_place: bool = False
+    X: Any,
+    names: tuple[str, ...] | None = None,
+    n: int | None = None,
+    *,
+    in_place: bool = False,
+    weights: Any = None,
 ) -> Any:
     """X as a matrix. Given a fit's `names` and width `n`, a frame's columns are found by name.
 
     `in_place`, an array on an accelerator stays there, and a memory-mapped one of integers is not converted.
+    A row that has 0 in `weights` may hold anything.
     """
     X = _by_name(X, "X", names)
-    given = column_names(X)
+    given, X = column_names(X), numeric(X, "X")
     if hasattr(X, "toarray"):  # a SciPy sparse matrix
         require_memory(8 * X.shape[0] * X.shape[1], f"making the sparse {X.shape} matrix X dense")
         X = X.toarray()
@@ -115,19 +144,39 @@ def read_features(
         raise InputError("X has no columns. Give at least one feature.")
     if kept and (matrix.dtype.kind != "f" or _is_moderate(matrix)):
         return matrix
-    return read_numbers(matrix, "X", given)
+    return read_used_rows(matrix, "X", given, weights)
+
+
+def read_used_rows(values: Any, what: str, names: tuple[str, ...] | None, weights: Any) -> np.ndarray:
+    """`read_numbers`, where a row of weight 0 may hold anything. Only if one does is the array copied."""
+    try:
+        return read_numbers(values, what, names)
+    except InputError:
+        if weights is None:
+            raise
+    array = _as_array(values, what)
+    return read_numbers(only_used(array, read_weights(weights, len(array)) > 0), what, names)
+
+
+def only_used(values: np.ndarray, used: np.ndarray) -> np.ndarray:
+    """A weight of 0 is no row, so such a row takes the values of one that is `used`."""
+    return values if used.all() else values[np.where(used, np.arange(len(used)), used.argmax())]
 
 
 def read_numbers(
     values: Any, what: str, names: tuple[str, ...] | None = None, largest: float = LARGEST
 ) -> np.ndarray:
-    """A finite array of float64, or of float32 if it came so. An error names the first bad entry."""
+    """A finite array of float64, or float32 if that holds its type. An error names the first bad entry."""
     array = _as_array(values, what)
     if array.dtype.kind in "cmM":
         raise InputError(f"{what} holds {array.dtype} values. Convert them to real numbers.")
     if array.dtype not in (np.float32, np.float64):
+        dtype = np.dtype(np.float32 if array.dtype.kind in "biuf" and array.itemsize <= 2 else np.float64)
+        require_memory(
+            array.nbytes + dtype.itemsize * array.size, f"reading {what}'s {array.dtype} as floats"
+        )
         try:
-            array = array.astype(np.float64)
+            array = array.astype(dtype)
         except TypeError, ValueError, OverflowError:
             index = next(i for i in np.ndindex(array.shape) if not _is_number(array[i]))
             raise InputError(
@@ -170,17 +219,6 @@ def read_count(value: Any, what: str, least: int = 1) -> int:
     return int(value)
 
 
-def column_names(table: Any) -> tuple[str, ...] | None:
-    """A data frame's column names, if all are text."""
-    names = tuple(getattr(table, "columns", ()))
-    if not names or not all(isinstance(name, str) for name in names):
-        return None
-    name, count = Counter(names).most_common(1)[0]
-    if count > 1:
-        raise InputError(f"{count} columns are named {name!r}. Rename them so that each can be told apart.")
-    return names
-
-
 def listing(values: Any, most: int = 8) -> str:
     """The first few values, for a message."""
     items = np.asarray(values, dtype=object).tolist()
@@ -189,16 +227,20 @@ def listing(values: Any, most: int = 8) -> str:
 
 
 def _by_name(table: Any, what: str, names: tuple[str, ...] | None) -> Any:
-    """A frame's columns `names`, in that order. Anything with no name in text is taken by position."""
-    given = tuple(getattr(table, "columns", ()))
-    if names is None or given == names or not any(isinstance(name, str) for name in given):
+    """A frame's columns `names`, in that order. Lacking them, one with no name in text goes by position."""
+    given = column_labels(table)
+    if names is None or given == names:
         return table
-    for missing in sorted(set(names) - set(given), key=names.index)[:1]:
+    label_of = {str(label): label for label in given}
+    missing = [name for name in names if name not in label_of]
+    if not missing:
+        return select(table, [label_of[name] for name in names])
+    if any(isinstance(label, str) for label in given):
         raise InputError(
-            f"{what} has no column {missing!r}, which the model was fitted with. "
+            f"{what} has no column {missing[0]!r}, which the model was fitted with. "
             f"Its columns are {listing(given)}; add the missing one."
         )
-    return table[list(names)]
+    return table
 
 
 def _is_moderate(array: Any) -> bool:
@@ -230,16 +272,19 @@ def one_per_row(values: Any, what: str, m: int) -> np.ndarray:
     return array
 
 
-def _read_weights(weights: Any, m: int) -> np.ndarray:
+def read_weights(weights: Any, m: int) -> np.ndarray:
+    """One for each row. A single number is every row's."""
     if weights is None:
         return np.ones(m)
+    if isinstance(weights, Real) or getattr(weights, "shape", None) == ():
+        weights = np.full(m, weights)
     values = read_nonnegative(one_per_row(weights, "weights", m), "weights")
     if not values.any():
         raise InputError("all weights are zero, which leaves no rows. Give some rows a positive weight.")
     return values
 
 
-def _find_classes(kind: str, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _find_classes(kind: str, labels: np.ndarray) -> np.ndarray:
     if labels.dtype.kind in "fc":
         read_numbers(labels, "y")
     elif labels.dtype == object:
@@ -247,7 +292,7 @@ def _find_classes(kind: str, labels: np.ndarray, weights: np.ndarray) -> np.ndar
             if label is None or str(label == label) != "True":  # NaN and pandas' NA are not themselves
                 raise InputError(f"y has no label in row {row}. Fill it in or drop the row.")
     try:
-        classes = np.unique(labels[weights > 0])
+        classes = np.unique(labels)
     except TypeError:
         raise InputError("y mixes labels that cannot be sorted together. Use one type of label.") from None
     if len(classes) == 1:
@@ -264,16 +309,16 @@ def _find_classes(kind: str, labels: np.ndarray, weights: np.ndarray) -> np.ndar
     return np.array(classes.tolist()) if classes.dtype == object else classes
 
 
-def _number_classes(labels: np.ndarray, classes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _number_classes(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     numbers = np.full(len(labels), -1.0)
     for number, label in enumerate(classes):
         numbers[labels == label] = number
-    for row in np.flatnonzero((numbers < 0) & (weights > 0))[:1]:
+    for row in np.flatnonzero(numbers < 0)[:1]:
         raise InputError(
             f"y is {labels.item(row)!r} in row {row}, a class that the training rows lack. "
             f"Their classes are {listing(classes)}."
         )
-    return np.maximum(numbers, 0)
+    return numbers
 
 
 def _is_number(value: Any) -> bool:

@@ -13,6 +13,8 @@ from jax import Array
 
 from jaxreg import losses
 from jaxreg.errors import InputError
+from jaxreg.explicit_sharding import with_auto_axes
+from jaxreg.frames import as_array, require_aligned
 from jaxreg.penalties import Penalty, l2
 
 Loss = Callable[[Array, Array], Array]
@@ -28,6 +30,16 @@ _FUNCTIONS = {f"{name} loss": loss for loss, name in _BUILT_IN.items()} | {
     "softmax": jax.nn.softmax,
     "exp": jnp.exp,
 }
+_NUMBERING = "as np.unique(y, return_inverse=True)[1] does; fit and sweep take any labels."
+_RANGES = {
+    "logistic": f"Number the two classes 0 and 1, {_NUMBERING}",
+    "softmax": f"Number the classes from 0, with an output for each, {_NUMBERING}",
+    "poisson": "Poisson counts and rates must be at least 0.",
+}
+
+
+def is_traced(*values: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
 class Params(NamedTuple):
@@ -66,9 +78,24 @@ class Model:
 
     def __call__(self, params: Params, X: Any, y: Any, lam: Any, weights: Any = None) -> Array:
         """J: the mean loss plus the penalty on w. The intercept is not penalized."""
-        z, y, w = self.linear_predictor(params, X), jnp.asarray(y), jnp.asarray(params[0])
+        require_aligned(X=X, y=y, weights=weights)
+        X, y, weights = as_array(X, "X"), as_array(y, "y"), as_array(weights, "weights")
+        self.check_targets(y, np.shape(params[0])[1:], weights)
+        return with_auto_axes(self._cost, params, X, y, lam, weights)
+
+    def _cost(self, params: Params, X: Any, y: Any, lam: Any, weights: Any) -> Array:
+        X, y, w = jnp.asarray(X), jnp.asarray(y), jnp.asarray(params[0])
+        if y.shape[:1] != X.shape[:1] or (weights is not None and jnp.shape(weights) != X.shape[:1]):
+            raise InputError(
+                f"X has {len(X)} rows, and y has shape {y.shape}. Give y and any weights an entry per row."
+            )
+        if weights is not None:  # a row of weight 0 may hold anything
+            used = jnp.asarray(weights) != 0
+            X, y = jnp.where(used[:, None], X, 0), y[jnp.where(used, jnp.arange(len(y)), used.argmax())]
+        z = self.linear_predictor(params, X)
         weights = jnp.ones(len(z), z.dtype) if weights is None else jnp.asarray(weights)
         data = jnp.sum(weights * self.row_losses(z, y, weights != 0))
+        data *= jnp.where(jnp.all(self.in_range(y, z.shape[1:])), 1, jnp.nan)
         if jnp.ndim(lam):  # one λ for each target
             return (data + jnp.sum(jnp.asarray(lam) * jax.vmap(self.penalty, 1)(w))) / jnp.sum(weights)
         return (data + lam * self.penalty(w)) / jnp.sum(weights)
@@ -79,12 +106,51 @@ class Model:
             expected = z.shape[:1] if self.name == "softmax" else z.shape
             if y.shape != expected:
                 raise InputError(f"y has shape {y.shape}, but X and the parameters call for {expected}.")
+            y = y if self.name == "softmax" else y.astype(jnp.result_type(y, z))  # −y wraps in a uint8
         return jax.vmap(lambda z, y, used: self.loss(jnp.where(used, z, 0), y))(z, y, used)
+
+    def in_range(self, y: Any, outputs: tuple[int, ...]) -> Any:
+        """Whether the loss is meant for each target. Takes NumPy or JAX arrays."""
+        if self.name == "softmax":
+            return (y >= 0) & (y < math.prod(outputs)) & (y % 1 == 0)
+        if self.name == "logistic":
+            return (y >= 0) & (y <= 1)
+        return y >= 0 if self.name == "poisson" else True
+
+    def check_targets(self, y: Any, outputs: tuple[int, ...], weights: Any = None) -> None:
+        """Raise for a target that is not `in_range`. Traced code cannot, so there J is NaN."""
+        if self.name not in _RANGES or is_traced(y, weights):
+            return
+        y = np.asarray(y)
+        if y.dtype.kind not in "biuf":
+            raise InputError(f"y is not an array of numbers. {_RANGES[self.name]}")
+        with np.errstate(invalid="ignore"):
+            wrong = ~self.in_range(y, outputs)
+        if np.shape(weights) == y.shape:
+            wrong &= np.asarray(weights) != 0
+        for row in np.flatnonzero(wrong)[:1]:
+            raise InputError(f"y is {y.flat[row]:g} in row {row}. {_RANGES[self.name]}")
+
+    def counted_outputs(self, y: Any, weights: Any = None) -> tuple[int, ...]:
+        """`output_shape` for targets as a caller of a pure function gave them."""
+        if self.name != "softmax" or self.outputs is not None:
+            return self.output_shape(y)
+        state = "state the number of classes with dataclasses.replace(model, outputs=k)."
+        if is_traced(y):
+            raise InputError(
+                f"the number of classes cannot be read from a traced y. Close over y, or {state}"
+            )
+        self.check_targets(y, (2**31 - 1,), weights)
+        numbers = np.unique(np.asarray(y))
+        numbers = numbers[self.in_range(numbers, (2**31 - 1,))]
+        for absent in np.flatnonzero(numbers != np.arange(len(numbers)))[:1]:
+            raise InputError(f"y has no row of class {absent}. Number the classes from 0, or {state}")
+        return (len(numbers),)
 
     def linear_predictor(self, params: Params, X: Any) -> Array:
         """z = X w + b."""
         w, b = params
-        z = jnp.matmul(jnp.asarray(X), jnp.asarray(w), precision="highest")
+        z = jnp.matmul(jnp.asarray(as_array(X, "X")), jnp.asarray(w), precision="highest")
         return z + jnp.asarray(b)[None] if self.intercept else z
 
     def predict(self, params: Params, X: Any) -> Array:
@@ -94,7 +160,7 @@ class Model:
 
     def init(self, X: Any, y: Any) -> Params:
         """Parameters that are all zero."""
-        shape = self.output_shape(y)
+        shape = self.counted_outputs(y)
         dtype = jnp.result_type(jax.dtypes.canonicalize_dtype(getattr(X, "dtype", float)), float)
         return Params(jnp.zeros((np.shape(X)[1], *shape), dtype), jnp.zeros(shape, dtype))
 

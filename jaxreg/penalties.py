@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.errors import InputError
+from jaxreg.frames import entry_names
 
 
 @jax.tree_util.register_dataclass
@@ -39,16 +40,6 @@ class Penalty:
                 "Give one weight per column, and none for the intercept."
             )
         return self.weights
-
-    def check_order(self, columns: tuple[str, ...]) -> None:
-        """Weights go by position, so labels that say otherwise are an error."""
-        position = {column: j for j, column in enumerate(columns)}
-        for j, label in enumerate(self.labels):
-            if position.get(label, j) != j:
-                raise InputError(
-                    f"the penalty weight for {label!r} is at position {j}, but that column of X is at "
-                    f"{position[label]}. Put the weights in the columns' order, as with weights[X.columns]."
-                )
 
     @property
     def name(self) -> str:
@@ -98,5 +89,4 @@ def elastic_net(ratio: float, weights: Any = None) -> Penalty:
     for j in np.flatnonzero(~(np.isfinite(values) & (values >= 0)))[:1]:
         raise InputError(f"penalty weight {j} is {values[j]}. Each must be finite and at least 0.")
     values.setflags(write=False)
-    labels = tuple(weights.keys()) if hasattr(weights, "keys") else ()
-    return Penalty(float(ratio), values, labels if all(isinstance(label, str) for label in labels) else ())
+    return Penalty(float(ratio), values, entry_names(weights))

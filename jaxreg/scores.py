@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxreg.errors import InputError
+from jaxreg.errors import InputError, warn
+from jaxreg.inputs import Data, listing
 from jaxreg.model import Model
 from jaxreg.rows.placement import Placement
 from jaxreg.rows.pointwise import per_row
@@ -29,6 +30,11 @@ class Score:
     placement: Placement
     per_target: bool = False
     function: Callable | None = None
+    constant: np.ndarray | None = None  # marks the targets that have no R², if there are any
+
+    @property
+    def scored_targets(self) -> Any:
+        return slice(None) if self.constant is None else ~self.constant
 
     @property
     def maximize(self) -> bool:
@@ -60,7 +66,9 @@ class Score:
             means = 1 - means / variance()
         if self.name == "loss" and self.of_squares:
             return means / 2 if self.per_target else means.sum(axis=-1, keepdims=True) / 2
-        return means if self.per_target or means.shape[-1] == 1 else means.mean(axis=-1, keepdims=True)
+        if self.per_target or means.shape[-1] == 1:
+            return means
+        return means[..., self.scored_targets].mean(axis=-1, keepdims=True)
 
     def variance(self, y: np.ndarray, weights: np.ndarray, everywhere: np.ndarray) -> np.ndarray:
         """Of the targets under `weights`. Where they are constant, as in one row, under `everywhere`."""
@@ -74,6 +82,8 @@ class Score:
 
         variance = under(weights)
         variance = variance if variance.all() else np.where(variance > 0, variance, under(everywhere))
+        if self.constant is not None:  # a score that never moves, until it is left out
+            variance[self.constant] = np.inf
         if not variance.all():
             raise InputError("R² is undefined, because a target is constant. Use score='mse'.")
         return variance
@@ -147,6 +157,19 @@ def read_score(
             f"score={score!r} needs classes, and {model!r} has none. Use 'loss', 'mse' or 'mae'."
         )
     return Score(score, model, outputs, placement, per_target)
+
+
+def without_constant_targets(score: Score, *samples: Data) -> Score:
+    """Of several targets, one that is constant in one of the `samples` has no R², and is left out of it."""
+    if score.name != "r2" or not score.of_squares or not score.outputs:
+        return score
+    constant = np.any([np.ptp(data.y, axis=0) == 0 for data in samples], axis=0)
+    if constant.all() or not constant.any():
+        return score
+    names = np.array(samples[0].target_names or range(len(constant)))
+    outcome = "scored NaN, and gets the largest lam" if score.per_target else "left out of the mean score"
+    warn(f"R² is undefined for a constant target, so {listing(names[constant])} of y is {outcome}.")
+    return replace(score, constant=constant)
 
 
 def _auc(z: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from jaxreg.errors import InputError
 from jaxreg.model import Model
+from jaxreg.ties import across_ties, can_tie
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,14 @@ class _Snapshot:
     identity: int
     digest: bytes
     program: ClosedJaxpr = field(compare=False)
+    branches: bool = False  # it is a loss in which autodiff can meet a tie
 
     def __call__(self, *arguments: Any) -> Array:
         cast = (jnp.asarray(a, kind.dtype) for a, kind in zip(arguments, self.program.in_avals, strict=True))
-        return jaxpr_as_fun(self.program)(*cast)[0]
+        return (across_ties(self._as_traced) if self.branches else self._as_traced)(*cast)
+
+    def _as_traced(self, *arguments: Any) -> Array:
+        return jaxpr_as_fun(self.program)(*arguments)[0]
 
 
 def snapshot(model: Model, z: tuple[int, ...], y: tuple[int, ...], dtype: Any) -> Model:
@@ -38,7 +43,12 @@ def snapshot(model: Model, z: tuple[int, ...], y: tuple[int, ...], dtype: Any) -
         found = ", ".join(map(str, loss.program.out_avals)) or "nothing"
         raise InputError(f"the loss returns {found} for one row. It must be one number: sum over outputs.")
     link = model.inverse_link and _trace(model.inverse_link, "inverse link", dtype, z)
-    return replace(model, loss=loss, inverse_link=link)
+    return replace(model, loss=replace(loss, branches=can_tie(loss.program.jaxpr)), inverse_link=link)
+
+
+def may_have_kinks(model: Model) -> bool:
+    """For a model from `snapshot`."""
+    return isinstance(model.loss, _Snapshot) and model.loss.branches
 
 
 def original(model: Model) -> Model:

@@ -10,6 +10,8 @@ from experiments.benchmark.oracle import Oracle
 from jaxreg import InputError, convert_lam, elastic_net
 from jaxreg.conversion import recover_lam
 
+pytestmark = pytest.mark.filterwarnings("error::FutureWarning")
+
 M, LAM = 60, 3.0
 rng = np.random.default_rng(0)
 X = rng.standard_normal((M, 4)) * [1, 2, 0.5, 1] + 0.5
@@ -44,6 +46,7 @@ def assert_optimal_for_least_squares(w, b, ratio, s):
         ("logistic", 0, "LogisticRegression", {"solver": "newton-cholesky"}),
         ("logistic", 0.3, "LogisticRegression", {"solver": "saga", "random_state": 0}),
         ("softmax", 0, "LogisticRegression", {"solver": "newton-cg"}),
+        ("poisson", 0.3, "PoissonRegressor", {}),
         ("poisson", 0, "PoissonRegressor", {"solver": "newton-cholesky"}),
     ],
 )
@@ -122,6 +125,37 @@ def test_recovering_undoes_converting(library, name, ratio):
     assert back["model"].penalty.ratio == pytest.approx(ratio)
 
 
+@pytest.mark.parametrize("ratio", [0, 0.3])
+def test_softmax_of_two_classes_is_one_vector_in_scikit_learn(ratio):
+    context = {"model": jaxreg.softmax(elastic_net(ratio)), "m": M, "y": Y["logistic"]}
+    given = convert_lam(LAM, "sklearn", **context)
+    peer = linear_model.LogisticRegression(**given, tol=1e-12, max_iter=10_000).fit(X, Y["logistic"])
+    ours = jaxreg.fit(context["model"], X, Y["logistic"], LAM)
+    np.testing.assert_allclose(peer.predict_proba(X), ours.predict(X), atol=1e-6)
+    back = recover_lam(given, "sklearn", **context | {"model": jaxreg.softmax()})
+    assert (back["lam"], back["model"].penalty.ratio) == pytest.approx((LAM, ratio))
+
+
+@pytest.mark.parametrize(
+    ("estimator", "model", "lam", "ratio"),
+    [
+        (linear_model.LogisticRegression(alpha=4), jaxreg.logistic(), 4, 0),
+        (linear_model.LogisticRegression(C=4, l1_ratio=1), jaxreg.logistic(), 0.25, 1),
+        (linear_model.PoissonRegressor(alpha=0.1, l1_ratio=0.5), jaxreg.poisson(), 0.1 * M, 0.5),
+    ],
+)
+def test_an_estimators_own_parameters_are_recovered(estimator, model, lam, ratio):
+    back = recover_lam(estimator.get_params(), "sklearn", model=model, m=M)
+    assert (back["lam"], back["model"].penalty.ratio) == pytest.approx((lam, ratio))
+
+
+@pytest.mark.parametrize(("library", "key"), [("glmnet", "standardize"), ("glum", "scale_predictors")])
+def test_standardizing_is_passed_on_and_back(library, key):
+    context = {"model": jaxreg.logistic(), "m": M}
+    given = convert_lam(LAM, library, standardize=True, **context)
+    assert given[key] is True and recover_lam(given, library, **context)["standardize"] is True
+
+
 def test_elastic_net_without_l1_is_not_taken_for_ridge():
     context = {"model": jaxreg.linear(), "m": M}
     assert recover_lam({"alpha": 2}, "sklearn", **context)["lam"] == 2
@@ -136,7 +170,8 @@ def test_elastic_net_without_l1_is_not_taken_for_ridge():
         ({"m": 0}, "training rows"),
         ({"model": "linear"}, "Give a model"),
         ({"model": jaxreg.huber(1.0)}, "no loss equal"),
-        ({"model": jaxreg.poisson(jaxreg.l1())}, "only the L2"),
+        ({"model": jaxreg.softmax()}, "two classes. Give y"),
+        ({"standardize": True}, "StandardScaler"),
         ({"model": jaxreg.linear(jaxreg.l2(P))}, "no per-feature"),
         ({"to": "glmnet"}, "Give y"),
         ({"to": "glmnet", "y": [0.1] * 7}, "constant"),

@@ -1,5 +1,7 @@
 """Models, losses and penalties as pure JAX functions."""
 
+from dataclasses import replace
+
 import chex
 import jax
 import mpmath
@@ -117,3 +119,32 @@ def test_a_penalty_keeps_its_own_copy_of_the_weights():
     penalty = jaxreg.l2(weights)
     weights[0] = 5
     assert penalty == jaxreg.l2([1, 1])
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "params"),
+    [
+        (jaxreg.logistic(), 2 * Y - 1, PARAMS),
+        (jaxreg.logistic(), Y + 1, PARAMS),
+        (jaxreg.poisson(), Y - 1, PARAMS),
+        (replace(jaxreg.softmax(), outputs=2), Y + 1, Params(np.eye(2), np.zeros(2))),
+    ],
+)
+def test_targets_that_the_loss_is_not_meant_for_are_refused_or_nan(model, y, params):
+    for call in (lambda y: model(params, X, y, 1.0), lambda y: jaxreg.argmin(model, X, y, 1.0).w):
+        with pytest.raises(InputError, match=r"y is -?\d in row"):
+            call(y)
+        assert np.isnan(jax.jit(call)(y)).all()
+
+
+def test_classes_numbered_from_one_are_not_given_an_empty_class():
+    for call in (jaxreg.softmax().init, lambda X, y: jaxreg.argmin(jaxreg.softmax(), X, y, 1.0)):
+        with pytest.raises(InputError, match="no row of class 0"):
+            call(X, Y + 1)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, bool])
+def test_labels_may_be_of_any_integer_type(dtype):
+    assert jaxreg.logistic()(PARAMS, X, Y.astype(dtype), 1.0) == pytest.approx(
+        formulas.logistic_cost(PARAMS, X, Y, 1.0)
+    )

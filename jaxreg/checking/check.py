@@ -15,7 +15,7 @@ from jaxreg.errors import InputError
 from jaxreg.inputs import read_count
 from jaxreg.losses import Huber
 from jaxreg.model import Model
-from jaxreg.rows.precision import working_precision
+from jaxreg.rows.precision import read_dtype, working_precision
 
 
 def check_gradient(
@@ -49,7 +49,8 @@ def check_gradient(
                 f"{name} is a {type(function).__name__}. Give the function (params, X, y, lam) itself."
             )
     rng = np.random.default_rng(read_count(seed, "seed", least=0))
-    with working_precision(dtype) as chosen, working_precision(), np.errstate(all="ignore"):
+    chosen, widest = (read_dtype(wanted, jax.default_backend()) for wanted in (dtype, None))
+    with working_precision(widest), np.errstate(all="ignore"):
         problem = read_problem(model, X, y, lam, weights, params, chosen)
         if flat and problem.model is None:
             raise InputError(

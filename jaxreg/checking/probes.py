@@ -38,6 +38,10 @@ class Probes:
         return np.char.startswith(self.labels, "saturated")
 
     @property
+    def given(self) -> np.ndarray:
+        return np.char.endswith(self.labels, "given")
+
+    @property
     def random(self) -> np.ndarray:
         return self.labels == "random"
 

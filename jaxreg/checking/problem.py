@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxreg.checking.layout import Layout
 from jaxreg.errors import InputError
+from jaxreg.frames import numeric, require_aligned
 from jaxreg.inputs import read_data, read_nonnegative, read_numbers
 from jaxreg.limits import require_memory
 from jaxreg.model import Model, Params
@@ -113,6 +114,7 @@ def read_problem(
             "jaxreg.linear(), with its brackets."
         )
     else:
+        require_aligned(X=X, y=y, weights=weights)
         X, y = _read_any(X, dtype, "X"), _read_any(y, dtype, "y")
         weights = None if weights is None else _cast(read_nonnegative(weights, "weights"), dtype, "weights")
         template = params = jax.tree.map(lambda leaf: read_numbers(leaf, "params"), params)
@@ -146,7 +148,7 @@ def _read_any(values: Any, dtype: np.dtype, what: str) -> np.ndarray | None:
     """A plain function's data may have any shape, or be absent. Whole numbers may be indices, and stay so."""
     if values is None:
         return None
-    numbers = read_numbers(values, what)
+    numbers = read_numbers(numeric(values, what), what)
     return np.asarray(values) if _is_whole(values) else _cast(numbers, dtype, what)
 
 

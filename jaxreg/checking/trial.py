@@ -60,7 +60,7 @@ class Trial:
             self._convict(source, [error.finding])
             self._sensitivities.append((np.inf, np.inf))
             return
-        self._judge_finite(source, comparison.not_finite)
+        self._judge_finite(source, comparison.not_finite | self._at_given(~np.isfinite(comparison.found)))
         self._sensitivities.append(sensitivities(comparison, problem, probes, self._own))
         worst = comparison.excess.max()
         if source != "cost" and not self._trusted:
@@ -96,7 +96,8 @@ class Trial:
     def _judge_autodiff(self) -> None:
         problem, probes, slopes, own = self._problem, self._probes, self._slopes, self._own
         differentiable = np.isfinite(probes.cost) & ~own.kinked[:, None]
-        self._judge_finite("autodiff", ~np.isfinite(probes.gradient) & differentiable[..., None])
+        not_finite = ~np.isfinite(probes.gradient)
+        self._judge_finite("autodiff", (not_finite & differentiable[..., None]) | self._at_given(not_finite))
         if own.kinked.any():
             self._notes.append(
                 f"J has a kink at {wording.points(own.kinked, probes)}. Nothing was judged there."
@@ -114,12 +115,16 @@ class Trial:
         terms = 1 if problem.model else 2  # a model's penalty is jaxreg's own
         self._sensitivities.append(sensitivities(comparison, problem, probes, own, terms))
 
+    def _at_given(self, marked: np.ndarray) -> np.ndarray:
+        """The caller will step from their own point, so an answer there must be finite even at a kink."""
+        return marked & (self._probes.given[:, None] & np.isfinite(self._probes.cost))[..., None]
+
     def _judge_finite(self, source: str, bad: np.ndarray) -> None:
         if not bad.any():
             return
         where = [] if source == "cost" else self._problem.layout.places(bad.any(axis=(0, 1)))
         message = f"it gives NaN or infinity{wording.when(bad.any(axis=2), self._probes)}"
-        if bad[~self._probes.saturated].any():
+        if bad[~self._probes.saturated | self._probes.given].any():
             self._failed.add(source)
         else:
             message += ". A stable form of the same formula would not overflow"

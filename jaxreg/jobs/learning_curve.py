@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxreg.errors import ConvergenceError, InputError, warn
-from jaxreg.folds import read_folds
+from jaxreg.folds import mean_and_error, read_folds
 from jaxreg.inputs import Data, read_count, read_nonnegative
 from jaxreg.jobs.sweep import sweep
 from jaxreg.jobs.task import open_task
@@ -80,13 +80,11 @@ def learning_curve(
                     name = found.score_name
                 advance(count)
 
-    mean = np.average(held_out, axis=1, weights=fold_weights)
+    mean, se = np.squeeze(mean_and_error(held_out[..., None], fold_weights, folds.repeats(data.weights)), 2)
     if name is None or np.isnan(mean).all():
         raise ConvergenceError(failures[-1])
     if failures:
         warn(f"{len(failures)} of {held_out.size} fits failed, and their sizes are scored NaN: {failures[0]}")
-    variance = np.average((held_out - mean[:, None]) ** 2, axis=1, weights=fold_weights)
-    se = np.sqrt(variance / (len(folds) - 1 or np.nan))
     train_score = np.average(trained, axis=1, weights=fold_weights)
     return LearningCurve(model, float(strength), counts, name, held_out, mean, se, train_score)
 
@@ -112,13 +110,11 @@ def _check_fits(count: int) -> None:
 
 
 def _shuffled(data: Data, train: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """The training rows in a random order that starts with one of each class, and spreads each evenly."""
+    """The training rows in a random order that starts with one of each stratum, and spreads each evenly."""
     rows = random.permutation(_row_numbers(train))
-    if data.classes is None:
-        return rows
-    place = np.empty(len(rows))
-    for label in range(len(data.classes)):
-        members = data.y[rows] == label
+    strata, place = data.strata[rows], np.empty(len(rows))
+    for stratum in np.unique(strata):
+        members = strata == stratum
         place[members] = np.linspace(0, 1, members.sum(), endpoint=False)
     return rows[np.argsort(place, kind="stable")]
 

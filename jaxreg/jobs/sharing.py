@@ -8,7 +8,8 @@ import numpy as np
 
 from jaxreg.errors import InputError
 from jaxreg.folds import Folds, is_flat, read_folds
-from jaxreg.inputs import Data, column_names, one_per_row, read_data, read_features, with_targets
+from jaxreg.frames import column_names, require_same_order, row_labels
+from jaxreg.inputs import Data, one_per_row, read_data, read_features, with_targets
 from jaxreg.model import Model
 from jaxreg.rows.placement import Placement
 from jaxreg.rows.shards import Shards
@@ -21,18 +22,25 @@ def read_rows(
     if not placement.is_shared:
         return read_data(model, X, y, weights, like=like, in_place=True)
     X, known = _own(X), () if like is None else (like.feature_names, like.X.shape[1])
-    matrix = placement.together(lambda: read_features(X, *known, in_place=True))
+    labels = {"X": row_labels(X), "y": row_labels(y), "weights": row_labels(weights)}
+    placement.together(lambda: require_same_order(**labels))
+    matrix = placement.together(lambda: read_features(X, *known, in_place=True, weights=_own(weights)))
     names = column_names(X) if like is None else like.feature_names
     if len(set(placement.gathered((matrix.shape[1], names)))) > 1:
         raise InputError("the processes bring different columns. Give each the same ones, in the same order.")
     shards = Shards.of(matrix, placement, own_rows=True)
-    weights = np.ones(len(matrix)) if weights is None else weights
+    if weights is None or np.isscalar(weights):
+        weights = np.full(len(matrix), 1.0 if weights is None else weights)
     targets, weights = (_joined(values, what, shards) for values, what in ((y, "y"), (weights, "weights")))
-    return replace(with_targets(model, shards, names, targets, weights, like), target_names=column_names(y))
+    data = with_targets(model, shards, names, targets, weights, like)
+    return replace(data, target_names=column_names(y), row_labels=labels)
 
 
 def read_shared_folds(cv: Any, data: Data, groups: Any, seed: int) -> Folds:
     """A process gives groups and fold numbers for its own rows. Pairs number the rows of all, in order."""
+    if isinstance(data.X, Shards):
+        labels = data.row_labels | {"groups": row_labels(groups), "cv": row_labels(cv)}
+        data.X.placement.together(lambda: require_same_order(**labels))
     numbers = (isinstance(cv, list | tuple) or len(getattr(cv, "shape", ())) == 1) and is_flat(cv)
     return read_folds(
         _joined(cv, "cv", data.X) if numbers else cv, data, _joined(groups, "groups", data.X), seed

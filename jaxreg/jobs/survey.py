@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.folds import Folds
+from jaxreg.folds import Folds, mean_and_error
 from jaxreg.inputs import Data
 from jaxreg.jobs import path, single_rows
 from jaxreg.jobs.cells import Answer, Cells
@@ -16,8 +16,6 @@ from jaxreg.jobs.task import Task
 from jaxreg.progress import progress
 from jaxreg.rows.rows import Rows
 from jaxreg.scores import Score
-
-WORKSPACE = 2**16  # scores in one temporary array
 
 
 @dataclass(frozen=True)
@@ -40,18 +38,13 @@ class Survey:
     scores: np.ndarray  # (L, folds, targets)
     fold_weights: np.ndarray
     train_score: np.ndarray  # (L, targets)
+    repeats: float  # see `Folds.repeats`
 
     def summary(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean score and its standard error, each (L, targets)."""
-        folds, share = len(self.fold_weights), self.fold_weights / self.fold_weights.sum()
-        if folds == 0:
+        if len(self.fold_weights) == 0:
             return np.full_like(self.train_score, np.nan), np.full_like(self.train_score, np.nan)
-        mean = share @ self.scores
-        size = np.where(mean != 0, np.abs(mean), 1)  # keeps the squares in range
-        step = max(1, WORKSPACE // self.scores[0].size)  # leave-one-out has a fold for every row
-        parts = (slice(i, i + step) for i in range(0, len(mean), step))
-        variance = np.vstack([share @ ((self.scores[i] - mean[i, None]) / size[i, None]) ** 2 for i in parts])
-        return mean, size * np.sqrt(variance / (folds - 1)) if folds > 1 else np.full_like(mean, np.nan)
+        return mean_and_error(self.scores, self.fold_weights, self.repeats)
 
     def joined(self, other: Survey) -> Survey:
         order = np.argsort(-np.r_[self.cells.lams, other.cells.lams])
@@ -62,9 +55,8 @@ class Survey:
         lams, error, settled = (join(name, self.cells, other.cells) for name in ("lams", "error", "settled"))
         cells = Cells(self.cells.task, lams, error, settled, self.cells.causes | other.cells.causes)
         points = [(self.points + other.points)[i] for i in order]
-        return Survey(
-            cells, points, join("scores", self, other), self.fold_weights, join("train_score", self, other)
-        )
+        scores, train_score = join("scores", self, other), join("train_score", self, other)
+        return replace(self, cells=cells, points=points, scores=scores, train_score=train_score)
 
 
 def descending(lams: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -135,7 +127,8 @@ def run(task: Task, lams: np.ndarray, plan: Plan) -> Survey:
         scores, fold_weights = _validate(task, score, plan.validation, points), np.ones(1)
     scores[~good[:, :-1] if scores.shape[1] == count else ~good.all(axis=1)] = np.nan
     train_score[~good[:, -1]] = np.nan
-    return Survey(cells, points, scores, fold_weights, train_score)
+    repeats = 1.0 if one_row else folds.repeats(data.weights)
+    return Survey(cells, points, scores, fold_weights, train_score, repeats)
 
 
 def _finish_single_rows(

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxreg.errors import InputError, warn
-from jaxreg.folds import read_folds
+from jaxreg.folds import leaves_one_out, read_folds
 from jaxreg.inputs import read_nonnegative
 from jaxreg.jobs import grid, survey
 from jaxreg.jobs.path import make_path
@@ -14,7 +14,7 @@ from jaxreg.jobs.task import Task, open_task
 from jaxreg.limits import MOST_LAMS
 from jaxreg.model import Model
 from jaxreg.results.sweep import Sweep
-from jaxreg.scores import read_score
+from jaxreg.scores import read_score, without_constant_targets
 
 
 def sweep(
@@ -56,20 +56,21 @@ def sweep(
     with open_task(model, X, y, weights, standardize, tol, dtype, device, mesh) as task:
         plan = _read_plan(task, cv, groups, validation, score, per_target, fold_lam, seed)
         distinct, order = survey.descending(grid.automatic(task) if given is None else given)
-        found = survey.run(task, distinct, plan)
+        found, open_ended = survey.run(task, distinct, plan), True
         if given is None:
-            found = grow(task, plan, found)
+            found, open_ended = grow(task, plan, found)
             order = np.arange(len(found.points))
         refitted = found.cells.error.shape[1] - 1
         found.cells.report(lambda column: f" in fold {column}" if column < refitted else "")
         result = _wrap(task, plan, found, order)
+    scored = plan.score.scored_targets if plan.score.per_target else slice(None)
     if found.scores.shape[1]:
-        if not np.isfinite(result.mean_score).any(axis=0).all():
+        if not np.atleast_1d(np.isfinite(result.mean_score).any(axis=0))[scored].all():
             raise InputError(
                 f"the score {plan.score.name!r} is NaN or infinite at every lam. Use another score."
             )
-        if given is not None:
-            _warn_at_end(result)
+        if open_ended:
+            _warn_at_end(result.lams, np.atleast_1d(result.best_lam)[scored], automatic=given is None)
     return result
 
 
@@ -89,14 +90,20 @@ def _read_plan(
             held = read_rows(task.model, X, y, weights, task.placement, like=task.data)
         except InputError as error:
             raise InputError(f"in the validation rows, {error}") from None
+        scorer = without_constant_targets(scorer, task.data, held)
         return survey.Plan("validation", read_folds(None, task.data, groups), scorer, validation=held)
+    if type(cv).__name__ == "LeaveOneOut" and groups is None:  # its pairs would take m² of memory
+        cv = "loo"
     kind = cv if isinstance(cv, str) and cv in ("loo", "alo") else "folds"
     folds = read_shared_folds("loo" if kind == "alo" else cv, task.data, groups, seed)
-    return survey.Plan(kind, folds, scorer, fold_lam == "per_row")
+    if kind == "folds" and scorer.name == "auc" and leaves_one_out(folds, task.used):  # one row has no AUC
+        kind, folds = "loo", read_folds("loo", task.data)
+    return survey.Plan(kind, folds, without_constant_targets(scorer, task.data), fold_lam == "per_row")
 
 
-def grow(task: Task, plan: survey.Plan, found: survey.Survey) -> survey.Survey:
-    for _ in range(grid.MOST_GROWTHS):
+def grow(task: Task, plan: survey.Plan, found: survey.Survey) -> tuple[survey.Survey, bool]:
+    """Extend an automatic grid. Also says whether the score was still moving at the limit on its length."""
+    for growths in range(grid.MOST_GROWTHS + 1):
         mean = found.summary()[0]
         if np.isnan(mean).all(axis=0).any():
             break
@@ -104,8 +111,10 @@ def grow(task: Task, plan: survey.Plan, found: survey.Survey) -> survey.Survey:
         more = grid.growth(task, found.cells.lams, 1 - mean if plan.score.maximize else mean, trained)
         if len(more) == 0:
             break
+        if growths == grid.MOST_GROWTHS:
+            return found, True
         found = found.joined(survey.run(task, more, plan))
-    return found
+    return found, False
 
 
 def _wrap(task: Task, plan: survey.Plan, found: survey.Survey, order: np.ndarray) -> Sweep:
@@ -114,7 +123,10 @@ def _wrap(task: Task, plan: survey.Plan, found: survey.Survey, order: np.ndarray
     in_order = np.array_equal(order, np.arange(len(cells.lams)))
 
     def shaped(array: np.ndarray) -> np.ndarray:
-        array = array if plan.score.per_target else array[..., 0]
+        if not plan.score.per_target:
+            array = array[..., 0]
+        elif plan.score.constant is not None:
+            array[..., plan.score.constant] = np.nan
         return array if in_order else array[order]
 
     path = make_path(task, cells.lams[order], [found.points[i] for i in order])
@@ -138,13 +150,15 @@ def _wrap(task: Task, plan: survey.Plan, found: survey.Survey, order: np.ndarray
     )
 
 
-def _warn_at_end(result: Sweep) -> None:
-    lams, best = result.lams, np.atleast_1d(result.best_lam)
+def _warn_at_end(lams: np.ndarray, best: np.ndarray, automatic: bool) -> None:
+    remedy = (
+        "Give lams that go further" if automatic else "Extend the grid, or leave it out for an automatic one"
+    )
     for end, side in ((lams.max(), "larger"), (lams.min(), "smaller")):
         count = int(np.sum(best == end))
         if count and end > 0 and lams.min() < lams.max():
             which = f" for {count} of {len(best)} targets" * (len(best) > 1)
             warn(
                 f"the best lam{which}, {end:g}, is at the end of the grid, so a {side} one may be better. "
-                "Extend the grid, or leave it out for an automatic one."
+                f"{remedy}."
             )

@@ -17,9 +17,11 @@ from jaxreg.model import Model
 from jaxreg.rows.placement import Placement, placed
 from jaxreg.rows.rows import Rows
 from jaxreg.rows.shards import typical
-from jaxreg.snapshot import snapshot
+from jaxreg.snapshot import may_have_kinks, snapshot
 from jaxreg.solvers.columns import measure
+from jaxreg.solvers.kinks import require_no_kink
 from jaxreg.solvers.problem import Moments, Problem
+from jaxreg.solvers.row_loss import RowLoss
 
 TOLERANCES = {"float64": 1e-6, "float32": 1e-3}
 SIZES = {
@@ -87,6 +89,8 @@ def open_task(
         outputs = model.output_shape(data.y)
         _check_size(data, placement.dtype)
         model = snapshot(model, outputs, data.y.shape[1:], placement.dtype)
+        if may_have_kinks(model):
+            require_no_kink(RowLoss(model.loss, outputs), data.y, placement)
         tol = TOLERANCES[placement.dtype.name] if tol is None else float(tol)
         yield Task(model, data, placement, outputs, bool(standardize), tol)
 

@@ -11,14 +11,15 @@ import numpy as np
 import optax
 
 from jaxreg.errors import InputError, warn
-from jaxreg.inputs import Data, read_count, read_data, read_nonnegative, read_numbers, with_targets
+from jaxreg.frames import require_aligned
+from jaxreg.inputs import Data, read_count, read_data, read_nonnegative, read_used_rows, with_targets
 from jaxreg.model import Model
 from jaxreg.results.run import Run
 from jaxreg.rows.placement import placed
 from jaxreg.snapshot import snapshot
 from jaxreg.training import by_hand, rates
 from jaxreg.training.driver import Shuffler, descend
-from jaxreg.training.grid import read_grid, read_rule
+from jaxreg.training.grid import read_decay_mask, read_grid, read_rule
 from jaxreg.training.loop import Task
 from jaxreg.training.objectives import cost_at_zero, function_of, kink_of, objective_of
 from jaxreg.training.outcome import judge
@@ -36,6 +37,7 @@ def train(
     optimizer: Any = optax.sgd,
     learning_rate: Any = None,
     decay: Any = 0.0,
+    decay_mask: Any = None,
     steps: int = 1000,
     init: Any = None,
     batch_size: int | None = None,
@@ -59,7 +61,9 @@ def train(
         model: a `Model`, or any pure function `(params, X, y, lam) -> J` over any pytree.
         optimizer: an optax factory that takes the learning rate, or a ready optax transformation.
         learning_rate: a number or a schedule. None takes a rate that cannot diverge, where one is known.
-        decay: decoupled weight decay, w ← w − α·decay·w. It never reaches an intercept.
+        decay: decoupled weight decay, w ← w − α·decay·w. It spares the intercepts.
+        decay_mask: True or False for each leaf or branch of the parameters, or a function of them that
+            gives this. It says which decay, in place of the rule for intercepts.
         init: the first parameters, or a function that makes them from a random key. Zeros for a `Model`.
         batch_size: rows in each shuffled minibatch. None is all rows.
         record_every: steps between two records of J on all rows.
@@ -110,7 +114,7 @@ def train(
             objective=objective_of(model, data, placement, records if batch_size else steps, runs),
             source=source,
             validation=None if held_out is None else objective_of(model, held_out, placement, records, runs),
-            rule=rule,
+            rule=replace(rule, decays=read_decay_mask(decay_mask, params)),
             settings=settings,
             kink=kink_of(built, data, placement),
             tol=None if tol is None else placement.put(_read_tol(tol)),
@@ -153,7 +157,8 @@ def train(
 def _read_rows(model: Model | None, X: Any, y: Any, weights: Any = None, like: Data | None = None) -> Data:
     """The rows of positive weight. A plain function gets whole numbers in y as such: it may index by them."""
     if model is None and getattr(X, "ndim", 2) not in (0, 2):  # a row may be an image, or one number
-        data = with_targets(None, read_numbers(X, "X"), None, y, weights, like)
+        require_aligned(X=X, y=y, weights=weights)
+        data = with_targets(None, read_used_rows(X, "X", None, weights), None, y, weights, like)
     else:
         data = read_data(model, X, y, weights, like=like, in_place=model is not None)
     if like is not None and data.X.shape[1:] != like.X.shape[1:]:

@@ -8,6 +8,7 @@ from scipy.optimize import minimize
 
 from jaxreg.errors import InputError
 from jaxreg.folds import Folds, read_folds
+from jaxreg.frames import entry_names, require_column_order
 from jaxreg.inputs import Data, listing
 from jaxreg.jobs import grid, survey
 from jaxreg.jobs.fold_losses import FoldLosses, with_penalties
@@ -104,6 +105,7 @@ def _read_feature_groups(given: Any, data: Data) -> tuple[np.ndarray, np.ndarray
     remedy = f"Give a label for each of the {n} columns, or lists of columns that hold each one once."
     if isinstance(given, str | dict | set) or not np.iterable(given):
         raise InputError(f"feature_groups is {given!r:.60}. {remedy}")
+    require_column_order(entry_names(given), names, "group")
     given = list(given)
     if given and all(np.ndim(members) == 1 and len(members) for members in given):
         columns = [names.index(j) if names and j in names else j for members in given for j in members]
@@ -135,7 +137,7 @@ def _along(task: Task, plan: survey.Plan, ratios: np.ndarray) -> tuple[_Point, _
 
     The best may lie on the plateau of very small or very large λ, where every derivative vanishes.
     """
-    found = grow(task, plan, survey.run(task, grid.automatic(task), plan))
+    found, _ = grow(task, plan, survey.run(task, grid.automatic(task), plan))
     cells, mean = found.cells, found.summary()[0][:, 0]
     usable = cells.converged.all(axis=1)
     if not usable.any():

@@ -15,7 +15,8 @@ import polars as pl
 
 from jaxreg.errors import InputError, warn
 from jaxreg.features import polynomial
-from jaxreg.inputs import column_names, listing
+from jaxreg.frames import column_labels, column_names
+from jaxreg.inputs import listing
 from jaxreg.limits import require_memory
 from jaxreg.preparation import Column, Preparation
 from jaxreg.preparation.cells import read_numbers
@@ -64,13 +65,14 @@ def encode_python(preparation: Preparation, X: Any) -> Any:
     """As `Preparation.from_python`. An array as wide as the features is taken for them."""
     names, sources = column_names(X), [column.name for column in preparation.columns]
     labelled = {column.name.casefold() for column in preparation.columns if column.levels is not None}
-    if names is not None:
+    if names is not None and any(isinstance(label, str) for label in column_labels(X)):
         present = set(names)
         if not present.issuperset(sources) and present.issuperset(preparation.feature_names):
             return X
         wanted = {name.casefold() for name in sources}
         used = [name for name in names if name.strip().casefold() in wanted] or names
-        columns = {name: _series(X[name], name.strip().casefold() in labelled) for name in used}
+        label_of = dict(zip(names, column_labels(X), strict=True))
+        columns = {name: _series(X[label_of[name]], name.strip().casefold() in labelled) for name in used}
     else:
         cells = X if hasattr(X, "shape") else np.array(X, dtype=object)
         if cells.shape[1:] != (len(sources),):

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.model import Params
+from jaxreg.rows.precision import exact_arithmetic
 
 BLOCK_ENTRIES = 2**18  # a block of this size stays in cache
 LINK_ROWS = (256, 16_384)  # a user's link's operations are compiled for these row counts only
@@ -37,6 +38,6 @@ def apply_link(link: Callable[..., Any] | None, z: np.ndarray) -> np.ndarray:
     rows = LINK_ROWS[0] if len(z) < LINK_ROWS[1] // 4 else LINK_ROWS[1]
     padded = np.zeros((1 + len(z) // rows, rows, *z.shape[1:]))
     padded.reshape(-1, *z.shape[1:])[: len(z)] = z
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+    with exact_arithmetic(np.dtype(np.float64)), jax.default_device("cpu"):
         # Not jitted: compiled code would keep an old value of a global that the link reads.
         return np.concatenate([jax.vmap(link)(jnp.asarray(block)) for block in padded])[: len(z)]

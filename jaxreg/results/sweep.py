@@ -1,9 +1,9 @@
 """The path over λ, with its held-out scores."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -65,6 +65,9 @@ class Sweep:
 
     def at(self, lam: Any) -> Fit:
         """The fit on all rows at one of `lams`, or at one of them for each target."""
+        return self._fit_at(self._positions(lam))
+
+    def _positions(self, lam: Any) -> np.ndarray:
         wanted = read_nonnegative(lam, "lam", largest=np.inf)
         index = np.abs(self.lams - wanted[..., None]).argmin(axis=-1)
         for missing in wanted[~np.isclose(self.lams[index], wanted, rtol=1e-6, atol=0)][:1]:
@@ -72,7 +75,13 @@ class Sweep:
             raise InputError(
                 f"lam={missing:g} is not in this sweep; the nearest is {nearest!r}. Use that, or call fit."
             )
-        return self._fit_at(index)
+        return index
+
+    def _without_path(self) -> Sweep:
+        """The scores, and only the fits at `best_lam` and `one_se_lam`: far less to store."""
+        lams = np.unique([self.best_lam, self.one_se_lam], axis=0)
+        kept = _Kept([(self._positions(lam), self.at(lam)) for lam in lams])
+        return replace(self, _fit_at=kept.fit, _path=kept.refuse)
 
     def table(self) -> dict[str, np.ndarray]:
         """A row for each λ, or with `per_target` for each λ and target. The error is the worst fold's."""
@@ -106,7 +115,7 @@ class Sweep:
             path.target_scores(self.lams, self.mean_score, self.best_lam, self._any_fit.target_names, axes[0])
             axes[0].set_ylabel(f"held-out {self.score_name}", **drawing.LITERAL)
         else:
-            scores = map(self._over_targets, (self.mean_score, self.score_se, self.train_score))
+            scores = map(over_targets, (self.mean_score, self.score_se, self.train_score))
             path.score_curve(self.lams, *scores, score_name=self.score_name, marks=marks, ax=axes[0])
 
         lams, w, several = self._weights_to_draw()
@@ -121,7 +130,7 @@ class Sweep:
         columns: dict[str, Any] = {"λ": self.lams}
         notes = np.full(count, "", dtype=object)
         if self._held_out:
-            columns[f"held-out {self.score_name}"] = self._over_targets(self.mean_score)
+            columns[f"held-out {self.score_name}"] = over_targets(self.mean_score)
         if self._held_out and self._per_target:
             low, middle, high = np.quantile(self.best_lam, [0, 0.5, 1], method="nearest")
             lines.append(f"  best λ of {len(self.best_lam):,} targets: {low:.4g} to {high:.4g}")
@@ -131,7 +140,7 @@ class Sweep:
             lines.append(f"  best λ {self.best_lam:.4g}; one-standard-error λ {self.one_se_lam:.4g}")
             notes[self.lams == self.one_se_lam] = "one s.e."
             notes[self.lams == self.best_lam] = "best"
-        columns |= {f"training {self.score_name}": self._over_targets(self.train_score), "": notes}
+        columns |= {f"training {self.score_name}": over_targets(self.train_score), "": notes}
         lines += aligned(columns, sorted({*sample_rows(count), *np.flatnonzero(notes != "").tolist()}))
         worst, failed = self.solver_error[self.converged].max(initial=0), np.count_nonzero(~self.converged)
         lines.append(f"  worst solver error {worst:.1e} ({self.dtype}, {self.device})")
@@ -154,10 +163,7 @@ class Sweep:
 
     @property
     def _any_fit(self) -> Fit:
-        return self._fit_at(np.asarray(self._solved[0]))
-
-    def _over_targets(self, score: np.ndarray) -> np.ndarray:
-        return score.reshape(len(self.lams), -1).mean(axis=1)
+        return self.best if self._held_out else self._fit_at(np.asarray(self._solved[0]))
 
     def _weights_to_draw(self) -> tuple[np.ndarray, np.ndarray, bool]:
         """Some λ, a number for each feature at each of them, and whether that number is a norm."""
@@ -180,3 +186,26 @@ class Sweep:
         limit = (loss + margin.reshape(loss.shape))[best, targets]
         chosen = np.where(loss <= limit, lams, -1).max(axis=0)
         return chosen if shape else float(chosen[0])
+
+
+def over_targets(score: np.ndarray) -> np.ndarray:
+    """For each row of `score`, the mean over the targets that have a score at all."""
+    each = score.reshape(len(score), -1)
+    scored = ~np.isnan(each).all(axis=0)
+    return each[:, scored if scored.any() else slice(None)].mean(axis=1)
+
+
+@dataclass(frozen=True)
+class _Kept:
+    """The few fits that a sweep still has, each with its positions in `lams`."""
+
+    fits: list[tuple[np.ndarray, Fit]]
+
+    def fit(self, index: np.ndarray) -> Fit:
+        return next((fit for at, fit in self.fits if np.array_equal(at, index)), None) or self.refuse()
+
+    def refuse(self) -> NoReturn:
+        raise InputError(
+            "this sweep was pickled with an estimator, which keeps of a large path only the fits at best_lam "
+            "and one_se_lam. Fit again, or pickle the estimator's sweep_ by itself."
+        )

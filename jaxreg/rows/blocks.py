@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,22 @@ from jaxreg.rows.stream import Stream
 NARROW = 64  # columns; with fewer, a block is too little work for XLA to share among the cores
 
 
+class Narrow(NamedTuple):
+    """Blocks in X's own precision, under the working one. A block is (raw − shift) · factor."""
+
+    raw: Any  # (blocks, width, size)
+    shift: Any  # (1, width)
+    factor: Any
+
+    @property
+    def width(self) -> int:
+        return self.shift.shape[1]
+
+    def block(self, i: Any) -> Array:
+        raw = lax.dynamic_index_in_dim(self.raw, i, keepdims=False)
+        return ((raw.astype(self.shift.dtype) - self.shift.T) * self.factor.T).T
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Blocks:
@@ -27,14 +43,14 @@ class Blocks:
     The loop has no reverse-mode derivative: take gradients inside `f`.
     """
 
-    X: Array | Stream  # (blocks, width, size): a block is stored transposed, which XLA multiplies faster
+    X: Array | Narrow | Stream  # (blocks, width, size): XLA multiplies a transposed block faster
     columns: Any  # a pytree of per-row arrays, each (blocks, ..., size)
     count: Any
     mesh: Mesh | None = field(default=None, metadata={"static": True})
 
     @property
     def width(self) -> int:
-        return self.X.width if isinstance(self.X, Stream) else self.X.shape[1]
+        return self.X.width if isinstance(self.X, Narrow | Stream) else self.X.shape[1]
 
     def sum(self, f: Callable[[Array, Any], Any]) -> Any:
         """Σ over blocks of the pytree f(X, columns), where X is (size, width). Only sums cross devices."""
@@ -74,7 +90,7 @@ class Blocks:
         def pick(array: Array) -> Array:
             return lax.dynamic_index_in_dim(array, i, keepdims=False)
 
-        X = self.X.block(i) if isinstance(self.X, Stream) else pick(self.X).T
+        X = self.X.block(i) if isinstance(self.X, Narrow | Stream) else pick(self.X).T
         return X, jax.tree.map(lambda column: jnp.moveaxis(pick(column), -1, 0), self.columns)
 
 

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.rows import stream
-from jaxreg.rows.blocks import Blocks, aligned, padded_width
+from jaxreg.rows.blocks import Blocks, Narrow, aligned, padded_width
 from jaxreg.rows.lanes import in_lanes
 from jaxreg.rows.placement import Placement
 from jaxreg.rows.shards import Shard
-from jaxreg.rows.view import View, device_block, rows_of
+from jaxreg.rows.view import View, device_block, rows_of, stays_narrow
 
 FILLED = 1024  # rows transposed at a time, within the cache
 
@@ -38,17 +38,38 @@ def pack(
     elif isinstance(shard.values, jax.Array):
         local = np.resize(index - shard.start, layout).astype(np.int32)
         X = _gathered(shard.values, local, len(index), *view.transform(shard, place.dtype), view.intercept)
+    elif stays_narrow(shard.values, place.dtype):
+        unchanged = View(view.intercept, np.zeros(d - 1), None)
+        X = Narrow(
+            _filled(unchanged, shard, place, index, layout, shard.values.dtype), *_affine(view, shard, place)
+        )
     else:
-        X = aligned((capacity, padded_width(d), size), place.dtype)
-
-        def fill(start: tuple[int, int]) -> None:
-            i, row = start
-            block = view.block(shard, index[i * size : (i + 1) * size][row : row + FILLED], place.dtype)
-            X[i, :d, row : row + len(block)] = block.T
-
-        starts = [(i, row) for i in range(count) for row in range(0, size, FILLED)]
-        list(in_lanes(fill, starts, place, min(size, FILLED) * d * 50, local=True))
+        X = _filled(view, shard, place, index, layout, place.dtype)
     return Blocks(X, jax.tree.map(in_blocks, columns), np.array([count], np.int32))
+
+
+def _filled(
+    view: View, shard: Shard, place: Placement, index: np.ndarray, layout: tuple[int, int], dtype: np.dtype
+) -> np.ndarray:
+    (capacity, size), d = layout, len(view.centre) + 1
+    X = aligned((capacity, padded_width(d), size), dtype)
+
+    def fill(start: tuple[int, int]) -> None:
+        i, row = start
+        block = view.block(shard, index[i * size : (i + 1) * size][row : row + FILLED], dtype)
+        X[i, :d, row : row + len(block)] = block.T
+
+    starts = [(i, row) for i in range(-(-len(index) // size)) for row in range(0, size, FILLED)]
+    list(in_lanes(fill, starts, place, min(size, FILLED) * d * 50, local=True))
+    return X
+
+
+def _affine(view: View, shard: Shard, place: Placement) -> tuple[np.ndarray, np.ndarray]:
+    """The view's shift and factor, each (1, padded width), for raw rows that start with the intercept's 1."""
+    d = len(view.centre) + 1
+    shift, factor = np.zeros((2, 1, padded_width(d)), place.dtype)
+    factor[0, 0], (shift[0, 1:d], factor[0, 1:d]) = 1, view.transform(shard, place.dtype)
+    return shift, factor
 
 
 @jax.jit
@@ -61,9 +82,9 @@ def _gathered(values: Any, index: Any, count: Any, shift: Any, factor: Any, inte
 
 def _streamed(view: View, shard: Shard, place: Placement, index: np.ndarray, size: int) -> stream.Stream:
     """The device centres and scales the rows, unless they would be rounded on their way to it."""
-    shift, factor = view.transform(shard, place.dtype)
+    (shifts, factors), d = _affine(view, shard, place), len(view.centre) + 1
     narrows, local = shard.values.dtype.itemsize > place.dtype.itemsize, index - shard.start
-    d = len(shift) + 1
+    shifts *= not narrows
 
     def write(i: int, out: np.ndarray) -> None:
         raw = rows_of(shard.values, local[i * size : (i + 1) * size])
@@ -71,7 +92,5 @@ def _streamed(view: View, shard: Shard, place: Placement, index: np.ndarray, siz
         out[: len(raw), 1:d] = raw - view.centre if narrows else raw
         out[len(raw) :, 1:d] = shifts[0, 1:d]  # so that the rows after the last come out as zeros
 
-    shifts, factors = np.zeros((2, 1, padded_width(d)), place.dtype)
-    shifts[0, 1:d], factors[0, :d] = shift * (not narrows), np.r_[1, factor]
     key = np.array([stream.register(write, place)], np.int32)
     return stream.Stream(key, shifts, factors, size, place.on_host)

@@ -13,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 lazy from jax.experimental.multihost_utils import process_allgather
 
 from jaxreg.errors import InputError
+from jaxreg.limits import fits_in_memory
 from jaxreg.rows.precision import exact_arithmetic, read_dtype, working_precision
 
 STREAMED_FROM = 2**28  # bytes; a smaller memory-mapped X is quicker to copy once
@@ -138,11 +139,16 @@ def placed(X: Any = None, device: Any = None, dtype: Any = None, mesh: Any = Non
     streams = isinstance(X, np.memmap) and X.nbytes >= STREAMED_FROM
     placement = Placement(chosen, read_dtype(dtype, chosen.platform), mesh)
     # A job gives NumPy results, so it runs at once even while its caller is being traced.
-    with jax.core.eval_context(), working_precision(placement.dtype), placement.scope():
-        # A resident X is held twice, as it came and in blocks, and is briefly there a third time.
-        room = placement.free_bytes * len(placement.devices)
-        too_large = isinstance(X, np.ndarray) and 3 * X.nbytes > room
+    with working_precision(placement.dtype), placement.scope():
+        room = placement.free_bytes * len(placement.devices)  # every process must ask
+        too_large = isinstance(X, np.ndarray) and _is_too_large(X, placement, room)
         yield Placement(chosen, placement.dtype, mesh, any(placement.gathered(streams or too_large)))
+
+
+def _is_too_large(X: np.ndarray, placement: Placement, room: float) -> bool:
+    """A resident X is held twice, as it came and in blocks, and is briefly there a third time."""
+    on_devices = 3 * X.size * max(X.itemsize, placement.dtype.itemsize)
+    return on_devices > room or (placement.on_host and not fits_in_memory(3 * X.nbytes))
 
 
 def _read_mesh(mesh: Any, device: Any) -> Mesh:

@@ -1,5 +1,6 @@
 """The one way that a solver reaches X: a function of a block of rows, summed or collected."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,13 +11,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxreg.limits import require_memory
 from jaxreg.rows.blocks import Blocks, Unrolled, block_layout, padded
+from jaxreg.rows.by_column import ByColumn
 from jaxreg.rows.grouping import alike, total
 from jaxreg.rows.lanes import in_lanes
 from jaxreg.rows.packing import pack
 from jaxreg.rows.placement import Placement
 from jaxreg.rows.shards import Shard, Shards, typical
-from jaxreg.rows.view import View
+from jaxreg.rows.view import View, stays_narrow
 
 BLOCK_ENTRIES = 2**18  # a block of 2 MB stays in a CPU's cache
 DEVICE_BLOCK_ENTRIES = 2**25
@@ -62,7 +65,11 @@ class Rows:
 
     def with_single(self) -> Rows:
         """Keep a float32 copy, for a solver that will make many passes in that precision."""
-        if not self.placement.is_plain or self.placement.streams:
+        if (
+            not self.placement.is_plain
+            or self.placement.streams
+            or stays_narrow(self.X, self.placement.dtype)
+        ):
             return self
         single = np.empty((len(self.X), self.width), np.float32)
         list(self.each(lambda X, index: single.__setitem__(index, X), np.arange(len(single)), np.float32))
@@ -121,7 +128,7 @@ class Rows:
             (shard,) = self._shards
             centre = self.centre[part] - np.broadcast_to(shard.origin, n)[part]
             if isinstance(shard.values, jax.Array):
-                return f(shard.values[:, part] - self.lift(centre), part)
+                return f(shard.values[:, part].astype(place.dtype) - self.lift(centre), part)
             return f(self.lift(shard.values[:, part] - centre), part)
 
         return in_lanes(one, [slice(j, j + size) for j in range(0, n, size)], place, m * size * 50)
@@ -156,23 +163,25 @@ class Rows:
         pays = middling and place.is_plain and not place.streams
         return np.array_split(index, 2 * -(-m // (2 * PART_ROWS))) if pays else []
 
-    def by_column(self, index: np.ndarray, size: int) -> np.ndarray:
-        """A copy of the rows `index` on the host, (blocks, width, size), whose columns are cheap to take.
-
-        `size` is a multiple of STRIP, and the last block is padded with zeros.
-        """
-        held = np.zeros((-(-len(index) // size), self.width, size), self.placement.dtype)
+    def by_column(self, index: np.ndarray, size: int) -> ByColumn:
+        """A copy of the rows `index` on the host, in blocks of `size` rows, a multiple of STRIP."""
         shard = self._shards[0] if self.placement.is_plain else Shard(0, self.X[:], None)
+        narrow = self.scale is None and stays_narrow(shard.values, self.placement.dtype)
+        view = self._view._replace(centre=0 * self.centre) if narrow else self._view
+        shape, dtype = (
+            (-(-len(index) // size), self.width, size),
+            np.dtype("f4" if narrow else self.placement.dtype),
+        )
+        require_memory(shard.values.nbytes + math.prod(shape) * dtype.itemsize, "X with its copy by columns")
+        held = np.zeros(shape, dtype)
 
         def fill(start: int) -> None:
             part = index[start : start + STRIP]
-            held[start // size, :, start % size :][:, : len(part)] = self._view.block(
-                shard, part, held.dtype
-            ).T
+            held[start // size, :, start % size :][:, : len(part)] = view.block(shard, part, dtype).T
 
         starts = np.array_split(np.arange(0, len(index), STRIP), 8)
         list(in_lanes(lambda some: list(map(fill, some)), starts, self.placement, held.size * 5, local=True))
-        return held
+        return ByColumn(held, np.r_[0, self.centre][:, None] if narrow else None)
 
     @property
     def _view(self) -> View:

@@ -87,7 +87,9 @@ def _held(shard: Shard, placement: Placement) -> Shard:
         shard = shard._replace(
             values=np.subtract(values, origin, out=np.empty(values.shape, placement.dtype)), origin=origin
         )
-    return shard._replace(values=jax.device_put(placement.cast(shard.values), shard.device))
+    wide = shard.values.dtype.itemsize > placement.dtype.itemsize  # a narrower X is widened block by block
+    values = placement.cast(shard.values) if wide else shard.values
+    return shard._replace(values=jax.device_put(values, shard.device))
 
 
 def typical(X: Any, index: np.ndarray | None = None) -> np.ndarray:

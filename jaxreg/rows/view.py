@@ -9,6 +9,8 @@ import numpy as np
 
 from jaxreg.rows.shards import Shard
 
+NARROW_FROM = 2**23  # entries of X; a smaller one is quicker to widen once
+
 
 class View(NamedTuple):
     """The first column is zero when there is no intercept."""
@@ -27,9 +29,9 @@ class View(NamedTuple):
         values = shard.values
         if isinstance(values, jax.Array):
             local = (index - shard.start).astype(np.int32)
-            return device_block(
-                values, local, *self.transform(shard, values.dtype), self.intercept, np.dtype(dtype)
-            )
+            # The centre must be subtracted in floats that hold the values: integers would wrap round.
+            exact = jax.dtypes.canonicalize_dtype(np.promote_types(values.dtype, dtype))
+            return device_block(values, local, *self.transform(shard, exact), self.intercept, np.dtype(dtype))
         raw, block = rows_of(values, index - shard.start), np.empty((len(index), len(self.centre) + 1), dtype)
         block[:, 0] = self.intercept
         if self.scale is None:
@@ -45,7 +47,9 @@ class View(NamedTuple):
 @partial(jax.jit, static_argnums=5)
 def device_block(values: Any, index: Any, shift: Any, factor: Any, intercept: Any, dtype: Any) -> jax.Array:
     first = jnp.full((len(index), 1), intercept, dtype)
-    return jnp.concatenate([first, ((values[index] - shift) * factor).astype(dtype)], axis=1)
+    return jnp.concatenate(
+        [first, ((values[index].astype(shift.dtype) - shift) * factor).astype(dtype)], axis=1
+    )
 
 
 def rows_of(values: np.ndarray, index: np.ndarray) -> np.ndarray:
@@ -58,3 +62,10 @@ def as_slice(index: np.ndarray) -> np.ndarray | slice:
     """A slice if the rows are consecutive, since it is far quicker to index with."""
     consecutive = len(index) > 0 and index[-1] - index[0] == len(index) - 1 and (np.diff(index) == 1).all()
     return slice(index[0], index[-1] + 1) if consecutive else index
+
+
+def stays_narrow(values: Any, dtype: np.dtype) -> bool:
+    """Whether a solver's copy of X keeps X's own precision, and is widened a block at a time."""
+    return (
+        isinstance(values, np.ndarray) and values.dtype == np.float32 != dtype and values.size >= NARROW_FROM
+    )

@@ -15,6 +15,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg.errors import InputError
+from jaxreg.explicit_sharding import with_auto_axes
+from jaxreg.frames import as_array, column_names, require_aligned, require_column_order
 from jaxreg.limits import require_memory
 from jaxreg.model import Model, Params
 from jaxreg.rows.precision import usual_promotion
@@ -39,7 +41,11 @@ def argmin(model: Model, X: Any, y: Any, lam: Any, weights: Any = None) -> Param
         )
     if model.penalty.ratio != 0:
         raise InputError(f"argmin needs an L2 penalty, and the model is {model!r}. Use jaxreg.fit for L1.")
-    outputs = _output_shape(model, y)
+    require_aligned(X=X, y=y, weights=weights)
+    require_column_order(model.penalty.labels, column_names(X), "penalty weight")
+    X, y, weights = as_array(X, "X"), as_array(y, "y"), as_array(weights, "weights")
+    outputs = model.counted_outputs(y, weights)
+    model.check_targets(y, outputs, weights)
     X, y, lam = _as_array(X, "X"), _as_array(y, "y"), _as_array(lam, "lam")
     weights = None if weights is None else _as_array(weights, "weights")
     _check_shapes(model, outputs, X, y, lam, weights)
@@ -47,24 +53,12 @@ def argmin(model: Model, X: Any, y: Any, lam: Any, weights: Any = None) -> Param
         model = snapshot(
             model, outputs, y.shape[1:], jnp.promote_types(jnp.result_type(X, y, float), jnp.float32)
         )
-        return _argmin(model, outputs, X, y, lam, weights)
-
-
-def _output_shape(model: Model, y: Any) -> tuple[int, ...]:
-    if model.name != "softmax" or model.outputs is not None:
-        return model.output_shape(y)
-    if isinstance(y, jax.core.Tracer):
-        raise InputError(
-            "the number of classes cannot be read from a traced y. Close over y, or state the number with "
-            "dataclasses.replace(model, outputs=k)."
-        )
-    _as_array(y, "y")
-    return model.output_shape(np.nan_to_num(np.asarray(y)).clip(0))
+        return with_auto_axes(partial(_argmin, outputs), model, X, y, lam, weights)
 
 
 def _as_array(values: Any, what: str) -> Array:
     try:
-        array = jnp.asarray(np.asarray(values) if hasattr(values, "to_numpy") else values)
+        array = jnp.asarray(as_array(values, what))
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} is not an array of numbers ({error}). Encode it as numbers.") from None
     if jnp.iscomplexobj(array) or array.size == 0:
@@ -92,8 +86,8 @@ def _check_shapes(
     require_memory(4 * MATRICES * size**2, f"argmin's {size:,} × {size:,} Hessian", "Use jaxreg.fit.")
 
 
-@partial(jax.jit, static_argnums=1)
-def _argmin(model: Model, outputs: tuple[int, ...], X: Array, y: Array, lam: Array, weights: Any) -> Params:
+@partial(jax.jit, static_argnums=0)
+def _argmin(outputs: tuple[int, ...], model: Model, X: Array, y: Array, lam: Array, weights: Any) -> Params:
     given = jnp.result_type(X, y, float)
     dtype = jnp.promote_types(given, jnp.float32)  # nothing can be factored in half precision
     weights = jnp.ones(len(X)) if weights is None else weights

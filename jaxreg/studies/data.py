@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from jaxreg.errors import InputError
-from jaxreg.inputs import column_names, read_features
+from jaxreg.frames import column_names, require_aligned
+from jaxreg.inputs import read_features
 from jaxreg.named import Named
 from jaxreg.preparation import Preparation
 from jaxreg.studies.files import UserFiles
@@ -113,6 +114,7 @@ class DataSource:
         made = self._files.object(settings.generator)(settings.seed, **arguments)
         if not isinstance(made, tuple | list) or len(made) != 2:
             raise InputError(f"{settings.generator} returned a {type(made).__name__}. Return (X, y).")
+        require_aligned(X=made[0], y=made[1])
         X, y = _named(made[0]), made[1]
         return Sample(X, y, None, _digest_of(X.values, X.columns, y))
 

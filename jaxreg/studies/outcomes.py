@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxreg.results.fit import Fit
+from jaxreg.results.sweep import over_targets
 from jaxreg.studies.data import Sample
 from jaxreg.studies.records import Curve, Outcome
 
@@ -20,7 +21,7 @@ def curve(x_name: str, y_name: str, x: np.ndarray, y: np.ndarray, train: np.ndar
     kept = np.argsort(x)[np.linspace(0, len(x) - 1, min(len(x), MOST_CURVE_POINTS)).round().astype(int)]
 
     def thinned(values: np.ndarray) -> Any:
-        return values.reshape(len(x), -1)[kept].mean(axis=1).tolist()
+        return over_targets(values)[kept].tolist()
 
     trained = None if train is None else thinned(train)
     return Curve(x_name=x_name, y_name=y_name, x=x[kept].tolist(), y=thinned(y), train=trained)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import jaxreg
-from jaxreg.inputs import column_names
+from jaxreg.frames import column_names
 from jaxreg.model import Model, Params
 from jaxreg.results.fit import Fit
 from jaxreg.results.run import Run

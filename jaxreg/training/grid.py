@@ -4,6 +4,7 @@ import inspect
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxreg.errors import InputError
@@ -70,6 +71,24 @@ def read_rule(optimizer: Any, learning_rate: Any) -> Rule:
         return Rule(optimizer, takes_rate=first is not None and first.default is not None)
     given = tuple(learning_rate) if isinstance(learning_rate, list | tuple) else (learning_rate,)
     return Rule(optimizer, takes_rate=True, schedules=given if all(map(callable, given)) else ())
+
+
+def read_decay_mask(mask: Any, starts: Any) -> tuple[bool, ...] | None:
+    """Whether each leaf decays. `starts` are the parameters, with a leading axis of seeds."""
+    if mask is None:
+        return None
+    params = jax.tree.map(lambda leaf: leaf[0], starts)
+    mask = mask(params) if callable(mask) and jax.tree_util.all_leaves([mask]) else mask
+    try:
+        leaves = jax.tree.leaves(jax.tree.broadcast(mask, params))
+    except ValueError:
+        leaves = []
+    if len(leaves) != len(jax.tree.leaves(params)) or not all(isinstance(x, bool | np.bool) for x in leaves):
+        raise InputError(
+            f"decay_mask is {mask!r:.80}. Give True or False for each part of the parameters, "
+            f"which are {jax.tree.structure(params)}."
+        )
+    return tuple(map(bool, leaves))
 
 
 def _read_seeds(seed: Any) -> np.ndarray:

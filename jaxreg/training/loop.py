@@ -53,6 +53,7 @@ class State(NamedTuple):
     first_norm: Array
     status: Array
     diverged_at: Array
+    no_gradient: Array  # it diverged because the gradient was not finite at a moderate cost
 
 
 class Record(NamedTuple):
@@ -67,8 +68,10 @@ def start(task: Task, params: Any) -> State:
 
     def one(params: Any, setting: Setting) -> State:
         zero, unknown = jnp.int32(0), jnp.full_like(setting.lam, jnp.nan)
-        optimizer = task.rule.transformation(setting).init(params)
-        return State(params, zero, optimizer, Checked(params, zero, unknown), unknown, unknown, zero, zero)
+        if isinstance(task.objective, Function) and (task.source is None or task.source.gradient is None):
+            params = task.objective.off_a_tie(params, setting.lam)
+        optimizer, checked = task.rule.transformation(setting).init(params), Checked(params, zero, unknown)
+        return State(params, zero, optimizer, checked, unknown, unknown, zero, zero, jnp.array(False))
 
     state = jax.vmap(jax.vmap(one, (None, 0)), (0, None))(params, task.settings)
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, leaf.dtype), state)  # a weak type would compile twice
@@ -179,14 +182,21 @@ def _move(
     params, optimizer = update(
         task.rule, setting, task.kink, step, run.params, run.optimizer, cost, gradient, evaluate
     )
-    finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(params)]).all()
-    run = _diverge_if((step < task.steps) & (~finite | _blown_up(task, run, cost)), run, step + 1)
+    going, blown_up = (step < task.steps) & (run.status == RUNNING), _blown_up(task, run, cost)
+    moderate = cost <= 2 * jnp.abs(run.first_cost) + task.least_scale
+    no_gradient = going & moderate & ~_is_finite(gradient)
+    run = run._replace(no_gradient=run.no_gradient | no_gradient)
+    run = _diverge_if(going & (no_gradient | blown_up | ~_is_finite(params)), run, step + 1)
     moves = (step < task.steps) & (run.status == RUNNING)
     return run._replace(
         params=optax.tree.where(moves, params, run.params),
         step=run.step + moves,
         optimizer=jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), optimizer, run.optimizer),
     )
+
+
+def _is_finite(tree: Any) -> Array:
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
 
 
 def _blown_up(task: Task, run: State, cost: Array) -> Array:

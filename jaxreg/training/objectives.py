@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
 from jax.tree_util import DictKey, Partial
 
 from jaxreg.errors import InputError
@@ -19,6 +20,7 @@ from jaxreg.model import Model, Params
 from jaxreg.rows.blocks import Blocks, Unrolled
 from jaxreg.rows.placement import Placement
 from jaxreg.rows.rows import Rows
+from jaxreg.ties import can_tie, off_a_tie
 
 LEAST_RUNS = 8  # a pass for fewer runs than this takes no less time: it waits for memory
 
@@ -44,6 +46,17 @@ class Function:
         if self.gradient is None:
             return jax.value_and_grad(self._value)(params, lam)
         return self._value(params, lam), self.hand_gradient(params, lam)
+
+    def off_a_tie(self, params: Any, lam: Array) -> Any:
+        """A start, such as all zeros, may be the very point at which autodiff is wrong."""
+        flat, unflatten = ravel_pytree(params)
+
+        def gradient(point: Array) -> Array:
+            return ravel_pytree(self.evaluate(unflatten(point), lam)[1])[0]
+
+        if not can_tie(jax.make_jaxpr(self._value)(params, lam).jaxpr):
+            return params
+        return unflatten(off_a_tie(gradient, flat))
 
     def batch(self, rows: Any) -> Function:
         """The same objective on some rows. They get λ·B/m, so the batch size does not change it."""
@@ -142,7 +155,7 @@ def function_of(model: Any, gradient: Any, data: Data, placement: Placement) -> 
     function = Function(
         cost=model if isinstance(model, Model) else _as_static(model),
         gradient=None if gradient is None else _as_static(gradient),
-        X=data.X,
+        X=data.X.astype(placement.dtype, copy=False),
         y=data.y.astype(int) if isinstance(model, Model) and model.name == "softmax" else data.y,
         weights=None if (data.weights == 1).all() else data.weights,
     )

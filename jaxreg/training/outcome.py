@@ -21,7 +21,7 @@ def judge(
             f"J is {first[~np.isfinite(first)][0]} before the first step. "
             "Check that the loss is finite on every row at init, and that init is not too large."
         )
-    ended, failed_at = np.asarray(state.status), np.asarray(state.diverged_at)
+    ended, failed_at, no_gradient = map(np.asarray, (state.status, state.diverged_at, state.no_gradient))
     risen = (ended == RUNNING) & (last - first > WELL_ABOVE * np.maximum(np.abs(first), least_scale))
     codes = np.where(risen, DIVERGED, ended)
     bounds = curvature() if (codes == DIVERGED).any() else None
@@ -31,13 +31,22 @@ def judge(
             return f"converged at step {steps[run]}: the gradient's norm fell to tol times the first."
         if codes[run] == RUNNING:
             return f"stopped at step {steps[run]}, the last one asked for."
+        if no_gradient[run]:
+            remedy = (
+                "Mend your gradient at that point"
+                if by_hand
+                else "A norm, a square root or a logarithm of 0 has none: start elsewhere, or add a small "
+                "number inside it"
+            )
+            return (
+                f"diverged at step {failed_at[run]}: the gradient is not finite at the parameters of step "
+                f"{failed_at[run] - 1}, though J is. {remedy}."
+            )
         remedy = "Lower the learning rate, or scale the columns."
         if bounds is not None:
             remedy = f"The largest safe learning rate is {_rounded_down(2 / bounds[run[1]])}. {remedy}"
         if by_hand:
             remedy = f"Test your gradient with check_gradient: a wrong one diverges at any rate. {remedy}"
-        if failed_at[run] == 1 and steps[run] == 0:
-            remedy += " Check too that the gradient is finite at the start."
         when = f"by step {steps[run]}" if risen[run] else f"at step {failed_at[run]}"
         kept = (
             f"J went from {first[run]:.4g} to {last[run]:.4g} at step {steps[run]}, whose parameters are kept"

@@ -14,7 +14,9 @@ from jax.lax import stop_gradient
 from jaxreg.model import Params
 
 Evaluate = Callable[[Any], tuple[Array, Any]]  # parameters -> J and its gradient
-_INTERCEPT_NAME = re.compile(r"(.*_)?(b|bias|biases|intercept)(_?\d+|_.+)?")
+# A bare b within a longer name, as in lora_b, may as well mean "the second matrix".
+_SURE_NAME = re.compile(r"b_?\d*|(.*_)?(bias|biases|intercept)(_?\d+|_.+)?")
+_LIKELY_NAME = re.compile(r"(.*_)?b(_?\d+|_.+)?")
 
 
 class Setting(NamedTuple):
@@ -33,6 +35,7 @@ class Rule:
     optimizer: Any
     takes_rate: bool
     schedules: tuple[Callable[[Array], Any], ...] = ()
+    decays: tuple[bool, ...] | None = None  # for each leaf of the parameters, where the caller has chosen
 
     @property
     def plain(self) -> bool:
@@ -98,30 +101,37 @@ def update(
         gradient, state, params, value=cost, grad=gradient, value_fn=cost_at
     )
     if rule.takes_rate:
-        change = optax.tree.add_scale(change, -rate * setting.decay, weights_of(params))
+        change = optax.tree.add_scale(change, -rate * setting.decay, weights_of(params, rule.decays))
     return project(optax.apply_updates(params, change)), state
 
 
 def gradient_norm(rule: Rule, setting: Setting, kink: Array | None, params: Any, gradient: Any) -> Array:
     """The size of what vanishes where the run comes to rest. Plain descent's decay is part of that."""
     if rule.plain:
-        gradient = optax.tree.add_scale(gradient, setting.decay, weights_of(params))
+        gradient = optax.tree.add_scale(gradient, setting.decay, weights_of(params, rule.decays))
     if kink is not None:
         gradient = _smallest_subgradient(gradient, params, setting.lam * kink)
     return optax.tree.norm(gradient)
 
 
-def weights_of(params: Any) -> Any:
-    """The parameters with every intercept set to zero.
+def weights_of(params: Any, decays: tuple[bool, ...] | None = None) -> Any:
+    """The parameters with zeros for each leaf that `decays` leaves out; by default, for each intercept.
 
-    An intercept is a leaf named like b, b1, bias or intercept, or the second of an unnamed pair (w, b).
+    An intercept is named like b, b1, bias or intercept, or is the second of an unnamed pair (w, b).
+    A matrix is never one.
     """
+    if decays is not None:
+        leaves, structure = jax.tree.flatten(params)
+        return jax.tree.unflatten(structure, [x * decay for x, decay in zip(leaves, decays, strict=True)])
 
     def without_intercept(path: tuple[Any, ...], node: Any) -> Any:
         if _is_layer(node):
             return type(node)([node[0], jnp.zeros_like(node[1])])
-        name = jax.tree_util.keystr(path[-1:], simple=True)
-        return jnp.zeros_like(node) if _INTERCEPT_NAME.fullmatch(name) else node
+        name, long_axes = jax.tree_util.keystr(path[-1:], simple=True), sum(size > 1 for size in node.shape)
+        named = (long_axes <= 1 and _SURE_NAME.fullmatch(name)) or (
+            node.ndim <= 1 and _LIKELY_NAME.fullmatch(name)
+        )
+        return jnp.zeros_like(node) if named else node
 
     return jax.tree.map_with_path(without_intercept, params, is_leaf=_is_layer)
 

@@ -156,3 +156,11 @@ def test_every_program_lowers_for_cuda_and_tpu_with_exact_products(
     assert {name for _, name, function in functions if function not in called} == {
         "_hand_gradient"
     }  # only traced
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.float16, bool])
+def test_integers_on_the_device_are_centred_without_wrapping_round(dtype, accelerator):
+    X = np.array([[10, 200], [20, 3], [250, 40], [5, 90], [130, 130], [60, 7]])
+    X = X > 50 if dtype is bool else X
+    fit = jaxreg.fit(jaxreg.linear(), jax.device_put(X.astype(dtype)), X @ [1, 2], 0)
+    assert [fit.params.b, *fit.params.w] == pytest.approx([0, 1, 2], abs=1e-9)

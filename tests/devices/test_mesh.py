@@ -89,3 +89,18 @@ def test_unusable_mesh(mesh, sample):
     ):
         with pytest.raises(jaxreg.InputError, match=message):
             jaxreg.fit(jaxreg.linear(), sample[0], sample[1]["linear"], **options)
+
+
+def test_explicit_axes_and_a_set_mesh_change_no_answer(sample):
+    X, y = sample[0][:64, 2:].astype(np.float32), sample[1]["logistic"][:64]
+    model, mesh = jaxreg.logistic(), jax.make_mesh((4,), ("data",), devices=jax.devices("cpu"))
+
+    def answers(X):
+        fit = jaxreg.fit(model, X, y)
+        run = jaxreg.train(model, X, y, steps=3, batch_size=8, learning_rate=0.1)
+        slope = jax.grad(model)(model.init(X, y), X, y, 1.0)
+        return np.r_[fit.params.w, fit.dof, run.params.w, jaxreg.argmin(model, X, y, 1.0).w, slope.w]
+
+    expected = answers(X)
+    with jax.set_mesh(mesh):
+        assert answers(jax.device_put(X, jax.P("data"))) == pytest.approx(expected, rel=1e-4)

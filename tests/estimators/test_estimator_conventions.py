@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import config_context
 from sklearn.base import clone
+from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
@@ -80,3 +81,48 @@ def test_weights_and_groups_are_routed():
         found = cross_validate(estimator, X, y, cv=2, params=params, return_estimator=True)["estimator"][0]
     options = {"cv": GroupKFold(3), "groups": groups[30:], "weights": weights[30:]}
     assert_allclose(found.sweep_.scores, jaxreg.sweep(jaxreg.linear(), X[30:], y[30:], **options).scores)
+
+
+def test_a_splitters_groups_are_routed_without_a_request():
+    groups = np.arange(60) // 5
+    with config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(StandardScaler(with_std=False), Regressor(cv=GroupKFold(3)))
+        found = pipeline.fit(X, y, groups=groups)[-1]
+    assert_allclose(found.sweep_.scores, Regressor(cv=GroupKFold(3)).fit(X, y, groups=groups).sweep_.scores)
+
+
+def test_a_number_is_every_rows_weight():
+    ours, theirs = (model(3.0).fit(X, y, sample_weight=2.0) for model in (Regressor, Ridge))
+    assert_allclose(ours.coef_, theirs.coef_)
+    assert ours.score(X, y, 2.0) == pytest.approx(theirs.score(X, y))
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"penalty": "l1"},
+        {"l1_ratio": 1.0},
+        {"penalty": "elasticnet", "l1_ratio": 1.0},
+        {"penalty": jaxreg.l1(np.ones(4))},
+        {"model": jaxreg.linear(jaxreg.l1())},
+    ],
+)
+def test_select_from_model_keeps_every_nonzero_weight_of_a_lasso(given):
+    estimator = Regressor(6.0, **given)
+    selector = SelectFromModel(estimator).fit(X, X @ [10, 0.5, 0, 0])
+    assert selector.get_support().tolist() == [True, True, False, False]
+    assert clone(selector.estimator_).get_params() == estimator.get_params()
+
+
+@pytest.mark.parametrize("per_target", [False, True])
+def test_a_pickle_leaves_out_a_large_path(per_target):
+    wide = np.random.default_rng(1).normal(size=(30, 400))
+    fitted = Regressor(per_target=per_target).fit(wide, wide[:, :20])
+    stored = pickle.dumps(fitted)
+    again = pickle.loads(stored)
+    assert len(stored) < 15 * fitted.coef_.nbytes
+    assert_allclose(again.predict(wide), fitted.predict(wide), rtol=0)
+    assert_allclose(again.sweep_.best.params.w, fitted.coef_.T, rtol=0)
+    assert repr(again.sweep_) == repr(fitted.sweep_) and len(fitted.sweep_.params.w) >= 100
+    with pytest.raises(jaxreg.InputError, match="Fit again"):
+        _ = again.sweep_.params

@@ -34,7 +34,7 @@ def predictions(X, y, lam, train, test, weights=WEIGHTS, standardize=False, per_
     X = X / np.sqrt(np.diag(np.cov(X[train].T, aweights=weights[train], ddof=0))) if standardize else X
     if y.dtype != bool:
         return Ridge(lam, solver="svd").fit(X[train], y[train], weights[train]).predict(X[test])
-    peer = LogisticRegression(C=1 / lam, solver="newton-cholesky", tol=1e-12)
+    peer = LogisticRegression(alpha=lam, solver="newton-cholesky", tol=1e-12)
     return peer.fit(X[train], y[train], weights[train]).predict_proba(X[test])[:, 1]
 
 

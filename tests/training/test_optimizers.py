@@ -270,3 +270,33 @@ def test_a_plain_functions_rows_may_have_any_shape():
     np.testing.assert_allclose(run.params.ravel(), flat.params.w, atol=1e-13)
     with pytest.raises(InputError, match="rows of one shape"):
         train(cost, images, Y, init=np.zeros((2, 2)), validation=(images[:, :1], Y), **settings)
+
+
+def test_a_matrix_is_no_intercept_whatever_its_name():
+    shapes = {"lora_b": (1, 3), "w_b": (3, 2), "b": (2, 2), "b1": (1, 3), "conv_bias": (3, 1, 1)}
+    kept = weights_of({name: jnp.ones(shape) for name, shape in shapes.items()})
+    assert {name for name, leaf in kept.items() if leaf.all()} == {"lora_b", "w_b", "b"}
+
+
+def test_a_mask_says_what_decays():
+    def flat(params, X, y, lam):
+        return 0 * params["b"]
+
+    init = {"b": 1.0, "norm": {"scale": 1.0, "shift": 1.0}}
+    settings = dict(init=init, learning_rate=0.5, decay=1.0, steps=1)
+    for mask in ({"b": True, "norm": False}, lambda params: {name: name == "b" for name in params}):
+        assert train(flat, X, Y, decay_mask=mask, **settings).params == init | {"b": 0.5}
+    with pytest.raises(InputError, match="decay_mask"):
+        train(flat, X, Y, decay_mask={"b": True}, **settings)
+
+
+def test_a_gradient_that_is_not_finite_is_named_and_the_rate_is_not_blamed():
+    def cost(p, X, y, lam):
+        return jnp.mean((X @ p - y) ** 2) + lam * jnp.linalg.norm(p)
+
+    with pytest.warns(jaxreg.JaxregWarning, match="gradient is not finite at the parameters of step 0"):
+        run = train(cost, X, Y, init=np.zeros(4), learning_rate=0.01)
+    assert "rate" not in run.message
+    for gradient in (None, jax.grad(cost)):
+        report = jaxreg.check_gradient(cost, gradient, X, Y, params=np.zeros(4))
+        assert report.verdict == "fail" and {finding.kind for finding in report.findings} == {"not_finite"}

@@ -83,7 +83,7 @@ class Screening:
         self, chosen: np.ndarray, start: np.ndarray, at: slice, finely: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         rows = slice(padded(int(self.table.filled[0]), STRIP))
-        X: Any = self.table.X[0, chosen, rows]
+        X: Any = self.table.X.block(0, chosen, rows)
         y, weights = np.moveaxis(self.y[rows], 0, -1), self.weights[rows]
         blocks = Blocks(X[None], (y[None], weights[None]), np.ones(1, np.int32))
         cost = RowCost(blocks, self.loss, self.shape.is_rough)
@@ -99,13 +99,13 @@ class Screening:
     ) -> np.ndarray:
         """(cells, d): the most that a column's slope could be at the minimizer, over its threshold."""
         c, m, (cells, k, _) = self.columns, self.table.filled[0], theta.shape
-        X, weights = self.table.X[0, :, :m], self.weights[:m]
-        z = (theta @ X[chosen]).swapaxes(1, 2).reshape(-1, k)
+        X, weights = self.table.X, self.weights[:m]
+        z = (theta @ X.block(0, chosen, slice(m))).swapaxes(1, 2).reshape(-1, k)
         both = per_row(
             self.loss.derivatives, self.problem.rows.placement, z, np.concatenate([self.y[:m]] * cells)
         )
         slopes, bends = np.where(weights > 0, both.reshape(cells, m, 2, k).transpose(2, 0, 3, 1), 0)
-        urges = (slopes * weights).reshape(-1, m) @ X.T
+        urges = X.products(0, (slopes * weights).reshape(-1, m))
         np.abs(urges, out=urges)
         urges = urges.reshape(cells, k, -1).max(axis=1) if k > 1 else urges
         extent = np.linalg.norm(theta * c.rms[chosen], axis=(1, 2))

@@ -78,7 +78,7 @@ class RowCost:
             columns, position = np.unique(self.column, return_inverse=True)
         self.X = table.X
         if len(columns) < 0.8 * d:
-            self.X, self.column = table.X.take(columns, 1), position
+            self.X, self.column = table.X.take(columns), position
 
     def at(self, theta: np.ndarray, valued: bool = True) -> Point:
         """Unless `valued`, the value is left out: it can cost more than the gradient."""
@@ -173,8 +173,10 @@ class RowCost:
         table, narrow = costs[0].table, [cost for cost in costs if cost.X is not cost.table.X]
         if narrow:
             slopes = (np.concatenate(block) for block in zip(*(cost.slopes for cost in narrow), strict=True))
-            parts = zip(table.X, slopes, table.filled, strict=True)
-            whole = reduce(np.add, (r.reshape(-1, X.shape[1])[:, :n] @ X[:, :n].T for X, r, n in parts))
+            parts = enumerate(zip(slopes, table.filled, strict=True))
+            whole = reduce(
+                np.add, (table.X.products(i, r.reshape(-1, r.shape[-1])[:, :n]) for i, (r, n) in parts)
+            )
             ends = np.cumsum([cost.gradient[..., 0].size for cost in narrow])
             for cost, part in zip(narrow, np.split(whole, ends[:-1]), strict=True):
                 cost.gradient = np.asarray(part, float)

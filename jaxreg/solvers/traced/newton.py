@@ -47,8 +47,7 @@ def start(model: Model, loss: RowLoss, y: Array, weights: Array) -> Start:
         )
     if model.name == "poisson" and model.intercept:
         z += jnp.nan_to_num(jnp.log(weights @ y), neginf=0)
-    if model.name == "softmax":
-        z += jnp.where(((y >= 0) & (y < k) & (y == y.round())).all(), 0, jnp.nan)
+    z += jnp.where(jnp.all(model.in_range(y, loss.outputs)), 0, jnp.nan)
     size = weights @ jnp.abs(y - shift).reshape(len(y), -1).max(axis=1)
     unit = jnp.where(size > 0, size if model.name in OF_ERRORS else size.clip(max=1), 1)
     if model.name in OF_ERRORS:
