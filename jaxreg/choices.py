@@ -4,33 +4,29 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from jaxreg.errors import InputError
+from jaxreg.families import FAMILIES, make_family
 from jaxreg.inputs import listing
 from jaxreg.limits import MOST_LAMS
-from jaxreg.model import Model, huber
+from jaxreg.model import Model, built_in
 from jaxreg.penalties import Penalty, elastic_net
-from jaxreg.results.storage import BUILT_IN
 from jaxreg.user_code import load_object
 
 RATIOS = {"l2": 0.0, "l1": 1.0, "elastic-net": 0.5}  # the last is a default
 
 
-def choose_model(name: str, delta: float | None = None, base: Path | None = None) -> Model:
+def choose_model(name: str, parameters: dict[str, Any] | None = None, base: Path | None = None) -> Model:
     """A built-in model with the L2 penalty, or the `Model` or loss function at FILE.py:NAME, from `base`."""
-    if (name == "huber") != (delta is not None):
-        raise InputError(
-            "huber, and no other model, needs a delta: the error beyond which it counts linearly."
-        )
-    if delta is not None:
-        return huber(delta)
-    if name in BUILT_IN:
-        return BUILT_IN[name]()
+    if name in FAMILIES:
+        return built_in(name, **parameters or {})
+    make_family(name, parameters or {})  # no other model takes any
     if ":" not in name and not name.endswith(".py"):
         raise InputError(
-            f"there is no model {name!r}. Choose from {listing(list(BUILT_IN))}, or FILE.py:NAME."
+            f"there is no model {name!r}. Choose from {listing(list(FAMILIES))}, or FILE.py:NAME."
         )
     found = load_object(name, base)
     return found if isinstance(found, Model) else Model(found)

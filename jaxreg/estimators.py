@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxreg.choices import choose_model, with_penalty
 from jaxreg.errors import InputError
+from jaxreg.families import CUSTOM, FAMILIES
 from jaxreg.folds import read_folds
 from jaxreg.frames import numeric, require_aligned
 from jaxreg.inputs import only_used, read_data, read_features, read_weights
@@ -26,7 +27,6 @@ from jaxreg.model import Model, Params, linear, logistic, softmax
 from jaxreg.named import Named
 from jaxreg.penalties import Penalty
 from jaxreg.results.prediction import apply_link, linear_predictor
-from jaxreg.results.storage import BUILT_IN
 
 __all__ = ["Classifier", "Regressor"]
 
@@ -123,10 +123,10 @@ class _Estimator(BaseEstimator):
         return validate_data(self, X, y, accept_sparse=_SPARSE, dtype=_FLOATS, **rules)
 
     def _model(self, default: Model, delta: float | None = None) -> Model:
-        if isinstance(self.model, str) and self.model in BUILT_IN:
-            model = choose_model(self.model, delta)
+        if isinstance(self.model, str) and self.model in FAMILIES:
+            model = choose_model(self.model, {"delta": delta})
         elif not (self.model is None or isinstance(self.model, Model)):
-            raise InputError(f"model is {self.model!r}. Give one of {', '.join(BUILT_IN)}, or a Model.")
+            raise InputError(f"model is {self.model!r}. Give one of {', '.join(FAMILIES)}, or a Model.")
         elif delta is not None:
             raise InputError("delta goes with model='huber'. Choose that model, or leave delta out.")
         else:
@@ -141,6 +141,11 @@ class _Estimator(BaseEstimator):
         if name == "elasticnet" or (given is None and self.l1_ratio is not None):
             name = "elastic-net"
         return with_penalty(model, name, self.l1_ratio, intercept=self.fit_intercept)
+
+    def _family(self, default: Model) -> Any:
+        """For the tags, which must not raise: a family, or the class of one."""
+        model = self.model if isinstance(self.model, Model) else default
+        return FAMILIES.get(self.model, model.family) if isinstance(self.model, str) else model.family
 
     def _seed(self) -> int:
         if isinstance(self.random_state, Integral):
@@ -220,9 +225,9 @@ class Regressor(RegressorMixin, _Estimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        name = self.model.name if isinstance(self.model, Model) else str(self.model or "linear")
-        tags.target_tags.multi_output = name in ("linear", "custom")
-        tags.target_tags.positive_only = name == "poisson"
+        family = self._family(linear())
+        tags.target_tags.multi_output = family.is_quadratic or family.name == CUSTOM.name
+        tags.target_tags.positive_only = family.log_link
         return tags
 
 
@@ -251,21 +256,21 @@ class Classifier(ClassifierMixin, _Estimator):
             data = read_data(softmax(), data.X, y, self._weighted_by_class(y, data.weights))
         classes = np.unique(y[data.weights > 0])
         model = self._model(logistic() if len(classes) == 2 else softmax())
-        if len(classes) > 2 and model.name in ("logistic", "custom") and model.outputs is None:
+        if model.family.is_built_in and not model.classifies:
+            raise InputError(f"{model!r} predicts numbers. Use Regressor.")
+        if len(classes) > 2 and not model.family.output_per_class and model.outputs is None:
             raise InputError(
                 f"Only binary classification is supported by {model!r}, and y has {len(classes)} classes. "
                 "Use softmax, or a Model with an output for each class."
             )
         cv = self.cv
-        if model.name == "custom":
+        if not model.family.is_built_in:
             if model.outputs not in (None, len(classes)):
                 raise InputError(f"y has {len(classes)} classes. Give the Model outputs={len(classes)}.")
             y = data.y
             if self.lam is None and isinstance(cv, Integral):  # a sweep stratifies only for its own models
                 folds = read_folds(cv, data, groups, self._seed())
                 cv, groups = [folds[i] for i in range(len(folds))], None
-        elif not model.classifies:
-            raise InputError(f"{model!r} predicts numbers. Use Regressor.")
         self._solve(model, data.X, y, data.weights, cv=cv, groups=groups)
         w, b = np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_)
         self.coef_, self.intercept_ = (np.diff(w, axis=0), np.diff(b)) if len(b) == 2 else (w, b)
@@ -308,10 +313,8 @@ class Classifier(ClassifierMixin, _Estimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        if isinstance(self.model, Model):
-            tags.classifier_tags.multi_class = self.model.name == "softmax" or (self.model.outputs or 2) > 2
-        else:
-            tags.classifier_tags.multi_class = self.model != "logistic"
+        outputs = getattr(self.model, "outputs", None) or 2
+        tags.classifier_tags.multi_class = self._family(softmax()).output_per_class or outputs > 2
         return tags
 
     def _weighted_by_class(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxreg.errors import InputError
+from jaxreg.families import CUSTOM, Family
 from jaxreg.frames import (
     column_labels,
     column_names,
@@ -80,23 +81,24 @@ def with_targets(
     if len(matrix) == 0:
         raise InputError("X has no rows. Give at least one row of data.")
     y = y if like is None else _by_name(y, "y", like.target_names)
-    classifies = model is not None and model.classifies
-    targets = one_per_row(y if classifies else numeric(y, "y"), "y", len(matrix))
+    family = CUSTOM if model is None else model.family
+    targets = one_per_row(y if family.classifies else numeric(y, "y"), "y", len(matrix))
     row_weights = read_weights(weights, len(matrix))
     targets = only_used(targets, row_weights > 0)
-    kind = "custom" if model is None else model.name
-    if kind not in ("linear", "custom") and targets.shape[1:] == (1,):
+    if family.is_built_in and not family.is_quadratic and targets.shape[1:] == (1,):
         targets = targets[:, 0]
-    if targets.ndim > {"linear": 2, "custom": targets.ndim}.get(kind, 1) or targets.size == 0:
-        raise InputError(f"y has shape {targets.shape}, which the {kind} model cannot fit. Give one column.")
+    if (family.is_built_in and targets.ndim > 1 + family.is_quadratic) or targets.size == 0:
+        raise InputError(
+            f"y has shape {targets.shape}, which the {family.name} model cannot fit. Give one column."
+        )
     if like is not None and targets.shape[1:] != like.y.shape[1:]:
         raise InputError(
             f"the validation y has shape {targets.shape}, but the training y has {like.y.shape}."
         )
 
     classes = None
-    if classifies:
-        classes = _find_classes(kind, targets) if like is None else like.classes
+    if family.classifies:
+        classes = _find_classes(family, targets) if like is None else like.classes
         assert classes is not None
         targets = _number_classes(targets, classes)
     else:
@@ -107,7 +109,7 @@ def with_targets(
         model.penalty.per_feature(matrix.shape[1])
         require_column_order(model.penalty.labels, names, "penalty weight")
     target_names = column_names(y) if targets.ndim == 2 else None
-    has_events = kind in ("poisson", "custom") and targets.ndim == 1 and targets.min() == 0
+    has_events = (family.log_link or not family.is_built_in) and targets.ndim == 1 and targets.min() == 0
     return Data(matrix, targets, row_weights, names, classes, target_names, bool(has_events))
 
 
@@ -284,7 +286,7 @@ def read_weights(weights: Any, m: int) -> np.ndarray:
     return values
 
 
-def _find_classes(kind: str, labels: np.ndarray) -> np.ndarray:
+def _find_classes(family: Family, labels: np.ndarray) -> np.ndarray:
     if labels.dtype.kind in "fc":
         read_numbers(labels, "y")
     elif labels.dtype == object:
@@ -297,9 +299,9 @@ def _find_classes(kind: str, labels: np.ndarray) -> np.ndarray:
         raise InputError("y mixes labels that cannot be sorted together. Use one type of label.") from None
     if len(classes) == 1:
         raise InputError(f"y has only one class, {listing(classes)}. A classifier needs rows of two or more.")
-    if kind == "logistic" and len(classes) > 2:
+    if not family.output_per_class and len(classes) > 2:
         raise InputError(
-            f"y has {len(classes)} classes ({listing(classes)}), but logistic takes two. "
+            f"y has {len(classes)} classes ({listing(classes)}), but {family.name} takes two. "
             "Use softmax for more classes, or linear for a numeric target."
         )
     if labels.dtype.kind == "f" and len(classes) > max(2, len(labels) / 2) and (classes % 1).any():

@@ -1,6 +1,5 @@
-"""The loss L(z, y) of one row, for each built-in model. Every derivative comes from autodiff of these."""
+"""The logistic and softmax losses, in forms whose values and derivatives keep their digits in saturation."""
 
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -9,11 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 
 FEW_OUTPUTS = 16  # up to here they are taken one by one, since XLA's sums over a short axis are slow
-
-
-def squared(z: Array, y: Array) -> Array:
-    """½ (z − y)², summed over targets."""
-    return jnp.sum((z - y) ** 2) / 2
 
 
 @jax.custom_jvp
@@ -60,14 +54,9 @@ def _as_float(tangent: Array, like: Array) -> Array:
     return jnp.zeros_like(like) if tangent.dtype == jax.dtypes.float0 else tangent
 
 
-def softmax(z: Array, y: Array) -> Array:
-    """logsumexp(z) − z_y."""
-    return softmax_of_rows(z[:, None], y)[0]
-
-
 @jax.custom_jvp
 def softmax_of_rows(z: Array, y: Array) -> Array:
-    """The same for z of shape (..., k, rows), which XLA runs several times faster than `vmap` of one row.
+    """logsumexp(z) − z_y for z of shape (..., k, rows), which is several times faster than `vmap` of a row.
 
     It and its slope are written in the other classes' share, which never cancels.
     """
@@ -95,20 +84,3 @@ def _over_classes(combine: Any, values: Array) -> Array:
     if k > FEW_OUTPUTS or (values.ndim == 2 and values.shape[1] > 1):
         return combine.reduce(values, axis=-2, keepdims=True)
     return reduce(combine, (values[..., j : j + 1, :] for j in range(k)))
-
-
-def poisson(z: Array, y: Array) -> Array:
-    """eᶻ − y z."""
-    return jnp.exp(z) - y * z
-
-
-@dataclass(frozen=True)
-class Huber:
-    """½ e² within δ of the target, and δ (|e| − δ/2) beyond. A class, so that equal δ compare equal."""
-
-    delta: float
-
-    def __call__(self, z: Array, y: Array) -> Array:
-        error = z - y
-        size = jnp.abs(error)
-        return jnp.where(size <= self.delta, error**2 / 2, self.delta * (size - self.delta / 2))

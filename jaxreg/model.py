@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import jax
@@ -11,31 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg import losses
 from jaxreg.errors import InputError
 from jaxreg.explicit_sharding import with_auto_axes
+from jaxreg.families import FAMILIES, Family, family_of, make_family
 from jaxreg.frames import as_array, require_aligned
 from jaxreg.penalties import Penalty, l2
 
 Loss = Callable[[Array, Array], Array]
 _RIDGE = l2()
-_BUILT_IN: dict[Callable, str] = {
-    losses.squared: "linear",
-    losses.logistic: "logistic",
-    losses.softmax: "softmax",
-    losses.poisson: "poisson",
-}
-_FUNCTIONS = {f"{name} loss": loss for loss, name in _BUILT_IN.items()} | {
-    "sigmoid": jax.nn.sigmoid,
-    "softmax": jax.nn.softmax,
-    "exp": jnp.exp,
-}
-_NUMBERING = "as np.unique(y, return_inverse=True)[1] does; fit and sweep take any labels."
-_RANGES = {
-    "logistic": f"Number the two classes 0 and 1, {_NUMBERING}",
-    "softmax": f"Number the classes from 0, with an output for each, {_NUMBERING}",
-    "poisson": "Poisson counts and rates must be at least 0.",
-}
+MOST_CLASSES = 2**31 - 1
 
 
 def is_traced(*values: Any) -> bool:
@@ -95,54 +79,46 @@ class Model:
         z = self.linear_predictor(params, X)
         weights = jnp.ones(len(z), z.dtype) if weights is None else jnp.asarray(weights)
         data = jnp.sum(weights * self.row_losses(z, y, weights != 0))
-        data *= jnp.where(jnp.all(self.in_range(y, z.shape[1:])), 1, jnp.nan)
+        data *= jnp.where(jnp.all(self.family.in_range(y, z[0].size)), 1, jnp.nan)
         if jnp.ndim(lam):  # one λ for each target
             return (data + jnp.sum(jnp.asarray(lam) * jax.vmap(self.penalty, 1)(w))) / jnp.sum(weights)
         return (data + lam * self.penalty(w)) / jnp.sum(weights)
 
     def row_losses(self, z: Array, y: Array, used: Array) -> Array:
         """L for each row. An unused row is evaluated at z = 0: its overflow would poison the gradient."""
-        if self.name != "custom":
-            expected = z.shape[:1] if self.name == "softmax" else z.shape
+        if (family := self.family).is_built_in:
+            expected = z.shape[:1] if family.output_per_class else z.shape
             if y.shape != expected:
                 raise InputError(f"y has shape {y.shape}, but X and the parameters call for {expected}.")
-            y = y if self.name == "softmax" else y.astype(jnp.result_type(y, z))  # −y wraps in a uint8
+            y = y if family.output_per_class else y.astype(jnp.result_type(y, z))  # −y wraps in a uint8
         return jax.vmap(lambda z, y, used: self.loss(jnp.where(used, z, 0), y))(z, y, used)
 
-    def in_range(self, y: Any, outputs: tuple[int, ...]) -> Any:
-        """Whether the loss is meant for each target. Takes NumPy or JAX arrays."""
-        if self.name == "softmax":
-            return (y >= 0) & (y < math.prod(outputs)) & (y % 1 == 0)
-        if self.name == "logistic":
-            return (y >= 0) & (y <= 1)
-        return y >= 0 if self.name == "poisson" else True
-
     def check_targets(self, y: Any, outputs: tuple[int, ...], weights: Any = None) -> None:
-        """Raise for a target that is not `in_range`. Traced code cannot, so there J is NaN."""
-        if self.name not in _RANGES or is_traced(y, weights):
+        """Raise for a target that the loss is not meant for. Traced code cannot, so there J is NaN."""
+        if (remedy := self.family.valid_targets) is None or is_traced(y, weights):
             return
         y = np.asarray(y)
         if y.dtype.kind not in "biuf":
-            raise InputError(f"y is not an array of numbers. {_RANGES[self.name]}")
+            raise InputError(f"y is not an array of numbers. {remedy}")
         with np.errstate(invalid="ignore"):
-            wrong = ~self.in_range(y, outputs)
+            wrong = ~self.family.in_range(y, math.prod(outputs))
         if np.shape(weights) == y.shape:
             wrong &= np.asarray(weights) != 0
         for row in np.flatnonzero(wrong)[:1]:
-            raise InputError(f"y is {y.flat[row]:g} in row {row}. {_RANGES[self.name]}")
+            raise InputError(f"y is {y.flat[row]:g} in row {row}. {remedy}")
 
     def counted_outputs(self, y: Any, weights: Any = None) -> tuple[int, ...]:
         """`output_shape` for targets as a caller of a pure function gave them."""
-        if self.name != "softmax" or self.outputs is not None:
+        if not self.family.output_per_class or self.outputs is not None:
             return self.output_shape(y)
         state = "state the number of classes with dataclasses.replace(model, outputs=k)."
         if is_traced(y):
             raise InputError(
                 f"the number of classes cannot be read from a traced y. Close over y, or {state}"
             )
-        self.check_targets(y, (2**31 - 1,), weights)
+        self.check_targets(y, (MOST_CLASSES,), weights)
         numbers = np.unique(np.asarray(y))
-        numbers = numbers[self.in_range(numbers, (2**31 - 1,))]
+        numbers = numbers[self.family.in_range(numbers, MOST_CLASSES)]
         for absent in np.flatnonzero(numbers != np.arange(len(numbers)))[:1]:
             raise InputError(f"y has no row of class {absent}. Number the classes from 0, or {state}")
         return (len(numbers),)
@@ -168,70 +144,87 @@ class Model:
         """The shape of one row's z."""
         if self.outputs is not None:
             return (self.outputs,)
-        if self.name == "softmax":
+        if self.family.output_per_class:
             return (int(np.max(y)) + 1,)
-        return np.shape(y)[1:] if self.name == "linear" else ()
+        return np.shape(y)[1:] if self.family.is_quadratic else ()
+
+    @property
+    def family(self) -> Family:
+        """What is known about the loss."""
+        return family_of(self.loss)
 
     @property
     def name(self) -> str:
         """The built-in model that this is, or "custom"."""
-        if isinstance(self.loss, losses.Huber):
-            return "huber"
-        return next((name for loss, name in _BUILT_IN.items() if loss is self.loss), "custom")
+        return self.family.name
 
     @property
     def classifies(self) -> bool:
-        return self.name in ("logistic", "softmax")
+        return self.family.classifies
 
     def __deepcopy__(self, memo: dict) -> Model:
-        return self  # it never changes, and a copied loss would not be recognized
+        return self  # it never changes, and a copied link would not be recognized
 
     def __reduce__(self) -> tuple:
-        """JAX's wrapped functions lose their identity in a pickle, so the known ones go by name."""
-        names = {id(function): name for name, function in _FUNCTIONS.items()}
-        loss, link = (names.get(id(f), f) for f in (self.loss, self.inverse_link))
-        return _unpickled, (loss, self.penalty, self.intercept, link, self.outputs)
+        """JAX's wrapped functions lose their identity in a pickle, so a family gives its own link again."""
+        link = ... if self.inverse_link is self.family.inverse_link else self.inverse_link
+        return _unpickled, (self.loss, self.penalty, self.intercept, link, self.outputs)
 
     def __repr__(self) -> str:
-        head = f"{self.name}("
-        if isinstance(self.loss, losses.Huber):
-            head += f"{self.loss.delta:g}, "
-        elif self.name == "custom":
-            head = f"Model({getattr(self.loss, '__name__', 'loss')}, "
-        return f"{head}{self.penalty!r}{'' if self.intercept else ', intercept=False'})"
+        name, arguments = self.name, [f"{value:g}" for value in self.family.parameters.values()]
+        if not self.family.is_built_in:
+            name, arguments = "Model", [getattr(self.loss, "__name__", "loss")]
+        arguments += [repr(self.penalty), *["intercept=False"] * (not self.intercept)]
+        return f"{name}({', '.join(arguments)})"
 
 
 def _unpickled(loss: Any, penalty: Penalty, intercept: bool, link: Any, outputs: int | None) -> Model:
-    loss, link = (_FUNCTIONS[f] if isinstance(f, str) else f for f in (loss, link))
+    link = family_of(loss).inverse_link if link is ... else link
     return Model(loss, penalty, intercept, inverse_link=link, outputs=outputs)
 
 
-# As a pytree, a model passed to a jitted function has its penalty weights traced and the rest static.
-jax.tree_util.register_dataclass(Model, ["penalty"], ["loss", "intercept", "inverse_link", "outputs"])
+def _flattened(model: Model) -> tuple[tuple, tuple]:
+    """Under jit, a family's parameters and the penalty's weights are traced, and the rest static."""
+    family, own = (model.loss, None) if model.family.is_built_in else (None, model.loss)
+    return (family, model.penalty), (own, model.intercept, model.inverse_link, model.outputs)
+
+
+def _unflattened(static: tuple, traced: tuple) -> Model:
+    (own, intercept, link, outputs), (family, penalty) = static, traced
+    return Model(family if own is None else own, penalty, intercept, inverse_link=link, outputs=outputs)
+
+
+jax.tree_util.register_pytree_node(Model, _flattened, _unflattened)
+for _kind in FAMILIES.values():
+    jax.tree_util.register_dataclass(_kind)
+
+
+def built_in(name: str, penalty: Penalty = _RIDGE, intercept: bool = True, **parameters: Any) -> Model:
+    """The model of one of the `FAMILIES`."""
+    family: Any = make_family(name, parameters)
+    return Model(family, penalty, intercept, inverse_link=family.inverse_link)
 
 
 def linear(penalty: Penalty = _RIDGE, intercept: bool = True) -> Model:
     """Least squares, for one target or several."""
-    return Model(losses.squared, penalty, intercept)
+    return built_in("linear", penalty, intercept)
 
 
 def logistic(penalty: Penalty = _RIDGE, intercept: bool = True) -> Model:
     """Two classes. The prediction is the probability of the second, in sorted order."""
-    return Model(losses.logistic, penalty, intercept, inverse_link=jax.nn.sigmoid)
+    return built_in("logistic", penalty, intercept)
 
 
 def softmax(penalty: Penalty = _RIDGE, intercept: bool = True) -> Model:
     """Any number of classes. The prediction is the probability of each, in sorted order."""
-    return Model(losses.softmax, penalty, intercept, inverse_link=jax.nn.softmax)
+    return built_in("softmax", penalty, intercept)
 
 
 def poisson(penalty: Penalty = _RIDGE, intercept: bool = True) -> Model:
     """Counts, or rates with the exposure as the row weight. The prediction is the mean."""
-    return Model(losses.poisson, penalty, intercept, inverse_link=jnp.exp)
+    return built_in("poisson", penalty, intercept)
 
 
 def huber(delta: float, penalty: Penalty = _RIDGE, intercept: bool = True) -> Model:
     """Least squares in which an error beyond `delta`, in the units of y, counts only linearly."""
-    if not (isinstance(delta, Real) and 0 < float(delta) < math.inf):
-        raise InputError(f"Huber's delta is {delta!r}. Give a positive number, in the units of y.")
-    return Model(losses.Huber(float(delta)), penalty, intercept)
+    return built_in("huber", penalty, intercept, delta=delta)

@@ -41,6 +41,16 @@ class Penalty:
             )
         return self.weights
 
+    def multipliers(self, n: int) -> tuple[Any, Any]:
+        """What multiplies w_j²/2 and |w_j|, for n features."""
+        p = self.per_feature(n)
+        return (1 - self.ratio) * p, self.ratio * p
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether it has a gradient everywhere. If not, it sets weights to exactly zero."""
+        return self.ratio == 0
+
     @property
     def name(self) -> str:
         return {0.0: "l2", 1.0: "l1"}.get(self.ratio, "elastic_net")

@@ -47,18 +47,18 @@ class Score:
     @property
     def of_squares(self) -> bool:
         """Whether the terms are just (z − y)²."""
-        return self.model.name == "linear" and self.additive and self.name != "mae"
+        return self.model.family.is_quadratic and self.additive and self.name != "mae"
 
     def terms(self, z: np.ndarray, y: np.ndarray) -> np.ndarray:
         """z may be on an accelerator, and then so are the terms."""
         if self.name == "loss" and not self.of_squares:
             return self._each(self.model.loss, z, y)[..., None]
         if self.name == "accuracy":
-            chosen = z >= 0 if self.model.name == "logistic" else z.argmax(axis=2)[..., None]
+            chosen = z.argmax(axis=2)[..., None] if self.outputs else z >= 0
             return (chosen == y[:, None, None]).astype(z.dtype)
         errors = self._predictions(z).reshape(*z.shape[:2], -1) - self._as_predictions(y)[:, None]
         terms = abs(errors) if self.name == "mae" else errors**2
-        return terms if self.model.name == "linear" else terms.sum(axis=2, keepdims=True)
+        return terms if self.model.family.is_quadratic else terms.sum(axis=2, keepdims=True)
 
     def finish(self, means: np.ndarray, variance: Callable[[], np.ndarray]) -> np.ndarray:
         """From the mean terms (..., targets) to the score. Only R² asks for the targets' variance."""
@@ -78,7 +78,7 @@ class Score:
             used = np.flatnonzero(weights)
             deviation, share = targets[used] - targets[used[0]], weights[used] / weights.sum()
             variance = share @ (deviation - share @ deviation) ** 2
-            return variance if self.model.name == "linear" else variance.sum(keepdims=True)
+            return variance if self.model.family.is_quadratic else variance.sum(keepdims=True)
 
         variance = under(weights)
         variance = variance if variance.all() else np.where(variance > 0, variance, under(everywhere))
@@ -95,7 +95,7 @@ class Score:
                     "AUC is undefined on held-out rows that are all of one class. "
                     "Use fewer folds, cv='loo' or another score."
                 )
-            if self.model.name == "logistic":
+            if not self.outputs:
                 return _auc(z[..., 0], y == 1, weights)[:, None]
             p = self._predictions(z)
             return np.mean([_auc(p[..., int(c)], y == c, weights) for c in np.unique(y)], axis=0)[:, None]
@@ -126,7 +126,7 @@ class Score:
     def _as_predictions(self, y: np.ndarray) -> np.ndarray:
         """(rows, k): what a perfect prediction would be."""
         link, row = self.model.inverse_link, jax.ShapeDtypeStruct(self.outputs, self.placement.dtype)
-        k = (jax.eval_shape(link, row) if link and self.model.name == "custom" else row).size
+        k = (jax.eval_shape(link, row) if link and not self.model.family.is_built_in else row).size
         if y[0].size == k:
             return y.reshape(len(y), -1)
         if y.ndim > 1 or not np.isin(y, np.arange(k)).all():
@@ -140,7 +140,7 @@ class Score:
 def read_score(
     score: Any, model: Model, outputs: tuple[int, ...], placement: Placement, per_target: bool
 ) -> Score:
-    if per_target and not (model.name == "linear" and outputs):
+    if per_target and not (model.family.is_quadratic and outputs):
         raise InputError("per_target needs the linear model and a y with one column for each target.")
     if callable(score):
         try:

@@ -16,6 +16,7 @@ from jaxreg.model import Model
 from jaxreg.ties import across_ties, can_tie
 
 
+@jax.tree_util.register_static
 @dataclass(frozen=True)
 class _Snapshot:
     """Two are equal, and so share compiled programs, only if the same function still computes the same."""
@@ -36,7 +37,7 @@ class _Snapshot:
 
 def snapshot(model: Model, z: tuple[int, ...], y: tuple[int, ...], dtype: Any) -> Model:
     """The model, with a user's loss and link traced for one row of these shapes. It also checks the loss."""
-    if model.name != "custom":
+    if model.family.is_built_in:
         return model
     loss = _trace(model.loss, "loss", dtype, z, y)
     if [(value.shape, value.dtype.kind) for value in loss.program.out_avals] != [((), "f")]:

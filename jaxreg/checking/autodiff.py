@@ -11,7 +11,6 @@ import numpy as np
 from jaxreg.checking.layout import Layout
 from jaxreg.checking.problem import Problem
 from jaxreg.errors import InputError
-from jaxreg.model import Model
 
 BATCH = 10  # points in a call: one shape to compile, and one pass over a model's X serves them all
 SMALL = 200_000  # under this much work, unwanted gradients cost less than compiling a program without them
@@ -24,7 +23,7 @@ class Autodiff:
         self._small = problem.work < SMALL
         self._data = jax.device_put(jax.tree.map(_widened, (problem.X, problem.y, problem.weights)))
         self._run: Callable[..., Any]
-        if type(problem.function) is Model and problem.function.name != "custom":
+        if problem.built_in:
             self._run = partial(_run_model, problem.function, problem.layout)
         else:  # compiled afresh, since a rule that the function calls may have been mended since last time
             self._run = jax.jit(

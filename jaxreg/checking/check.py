@@ -13,7 +13,6 @@ from jaxreg.checking.report import GradientReport
 from jaxreg.checking.trial import Trial
 from jaxreg.errors import InputError
 from jaxreg.inputs import read_count
-from jaxreg.losses import Huber
 from jaxreg.model import Model
 from jaxreg.rows.precision import read_dtype, working_precision
 
@@ -76,13 +75,12 @@ def _own_candidates(problem: Problem) -> list[Candidate]:
             "ratio": model.penalty.ratio,
             "intercept": model.intercept,
         }
-        options |= {"delta": model.loss.delta} if isinstance(model.loss, Huber) else {}
+        options |= model.family.parameters
         candidates.append(
             Candidate("formulas", partial(getattr(formulas, f"{model.name}_gradient"), **options), problem)
         )
     if problem.dtype != problem.widest:
-        built_in = type(model) is Model and model.name != "custom"
-        gradient = partial(_model_gradient, model) if built_in else jax.grad(model)
+        gradient = partial(_model_gradient, model) if problem.built_in else jax.grad(model)
         candidates.append(Candidate("autodiff", gradient, problem))
     return candidates
 

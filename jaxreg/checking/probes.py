@@ -8,12 +8,11 @@ import numpy as np
 from jaxreg.checking.autodiff import BATCH, Autodiff
 from jaxreg.checking.problem import Problem
 from jaxreg.errors import InputError
-from jaxreg.losses import Huber
 
 RANDOM_POINTS = 3
 MILD = 3.0  # the largest |x·w| at a random point, in the loss's own unit
 FAR = 1e3  # times a random point: far enough to overflow a careless exp
-LARGEST_RATE = 30.0  # a Poisson z whose exponential float32 still holds with room to spare
+LARGEST_RATE = 30.0  # a z whose exponential float32 still holds with room to spare
 ROUNDS_TO_ONE = 50.0  # a |z| beyond which a sigmoid is exactly 0 or 1, and not merely short of digits
 POLYNOMIAL = 1e3  # the most that a loss in the units of y grows, from z = 0 to a few times y
 LARGE = 5_000_000  # from this much work on, the time goes into the candidate, so it is called less often
@@ -90,17 +89,19 @@ def _from_the_data(
     steep, far = (np.abs(predictor(point)) / z_unit for point in random[:2])
     half_the_digits = -np.log(np.finfo(problem.dtype).eps) / 2  # the z at which 1 − sigmoid(z) keeps half
     reach = np.clip(ROUNDS_TO_ONE / far.min(), FAR, 10 * FAR)
-    if model.name == "poisson":
+    if model.family.log_link:
         reach = LARGEST_RATE / (far.max() or 1)
-    elif model.name == "custom":  # just past the overflow of exp: further out, a right formula may be noise
+    elif (
+        not model.family.is_built_in
+    ):  # just past the overflow of exp: further out, a right formula may be noise
         reach = 2 * np.log(np.finfo(problem.dtype).max) / (far.max() or 1)
     saturated = [random[0] * half_the_digits / (steep.max() or 1), random[1] * reach]
 
-    if model.intercept and model.name == "poisson":  # or large counts would drown eᶻ
+    if model.intercept and model.family.log_link:  # or large counts would drown eᶻ
         random[0, -1] += np.log1p(np.average(y, weights=problem.weights))
-    if model.intercept and isinstance(model.loss, Huber):  # or a small δ would leave no row within it
+    if model.intercept and (delta := model.family.linear_beyond):  # or a small δ would leave no row within it
         row = rng.choice(np.arange(len(y)) if problem.weights is None else np.flatnonzero(problem.weights))
-        random[0, -1] += y[row] + min(model.loss.delta, z_unit) / 2 - predictor(random[0])[row]
+        random[0, -1] += y[row] + min(delta, z_unit) / 2 - predictor(random[0])[row]
 
     labelled = [("zero", 0 * unit), *(("random", point) for point in random)]
     labelled += [("saturated", point) for point in saturated]
@@ -117,11 +118,11 @@ def _unit_of_z(problem: Problem, autodiff: Autodiff, points: np.ndarray) -> Any:
     A user's loss is taken to be in the units of y unless it grows faster than any low power out there.
     """
     assert problem.model is not None
-    name, squares = problem.model.name, np.square(problem.y, dtype=np.float64)
+    family, squares = problem.model.family, np.square(problem.y, dtype=np.float64)
     size = np.sqrt(np.average(squares, axis=0, weights=problem.weights))
-    if name in ("linear", "huber"):
+    if family.of_residuals:
         return np.where(size > 0, size, 1)
-    if name != "custom" or size.max() <= MILD:
+    if family.is_built_in or size.max() <= MILD:
         return 1.0
     at_zero, *others = np.abs(autodiff.costs(np.vstack([0 * points[0], MILD * size.max() * points]), 0))
     return size.max() if np.max(others) <= POLYNOMIAL * at_zero else 1.0

@@ -42,7 +42,7 @@ class Problem:
 
     @property
     def built_in(self) -> bool:
-        return type(self.function) is Model and self.function.name != "custom"
+        return type(self.function) is Model and self.function.family.is_built_in
 
     @property
     def rows(self) -> int:
@@ -81,7 +81,7 @@ class Problem:
         if self.model is None:
             return self.layout.by_leaf(np.max, sizes) + LEAK * sizes.max(axis=-1, keepdims=True)
         slopes = (self.as_matrix(sizes) / self.column_sizes).max(axis=-2, keepdims=True)
-        if self.model.name != "linear":  # only separate targets are independent of each other
+        if not self.model.family.is_quadratic:  # only separate targets are independent of each other
             slopes = np.broadcast_to(slopes.max(axis=-1, keepdims=True), slopes.shape)
         return (slopes * self.column_sizes).reshape(sizes.shape)
 
@@ -100,7 +100,7 @@ def read_problem(
     model = function if isinstance(function, Model) else None
     if model is not None:
         data = read_data(model, X, y, weights)
-        indexes = model.name == "softmax" or (model.name == "custom" and _is_whole(y))
+        indexes = model.family.output_per_class or (not model.family.is_built_in and _is_whole(y))
         X, y = _cast(data.X, dtype, "X"), data.y.astype(int) if indexes else _cast(data.y, dtype, "y")
         weights = None if weights is None else _cast(data.weights, dtype, "weights")
         shape = model.output_shape(y)

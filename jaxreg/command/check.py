@@ -66,13 +66,13 @@ def _rows(data: DataOptions, options: ModelOptions, file: FileOptions) -> tuple[
         return model, table.X, table.y, table.weights
     if options.model is None:
         raise InputError("say whose gradient this is with --model, such as --model logistic.")
-    model = choices.choose_model(options.model, options.delta)
+    model = choices.choose_model(options.model, options.parameters)
     model = choices.with_penalty(model, options.penalty, options.ratio, intercept=options.intercept)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(ROWS, FEATURES if model.penalty.weights is None else len(model.penalty.weights)))
-    if model.name in ("linear", "huber"):
+    if model.family.of_residuals:
         return model, X, X.sum(axis=1) + rng.normal(size=ROWS), None
-    if model.name == "poisson":
-        return model, X, rng.poisson(3, ROWS), None
-    classes = model.outputs or (CLASSES if model.name == "softmax" else 2)  # 0 and 1 suit most losses
+    if model.family.log_link:
+        return model, X, 1 + rng.poisson(2, ROWS), None
+    classes = model.outputs or (CLASSES if model.family.output_per_class else 2)  # 0 and 1 suit most losses
     return model, X, rng.permutation(np.arange(ROWS) % classes), None

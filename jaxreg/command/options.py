@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, make_dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
+from jaxreg.families import FAMILIES, PARAMETERS
 from jaxreg.tables.options import Bundled, Missing, Reading, Source
 
 COLUMNS, FILE, MODEL = "Columns", "Reading the file", "Model"
@@ -75,17 +76,26 @@ class DataOptions:
         )
 
 
+_FamilyOptions: Any = make_dataclass(
+    "_FamilyOptions",
+    [
+        (name, Annotated[float | None, option(MODEL, text, name[0].upper())], None)
+        for name, text in PARAMETERS.items()
+    ],
+    frozen=True,
+)
+
+
 @dataclass(frozen=True)
-class ModelOptions:
+class ModelOptions(_FamilyOptions):
     model: Annotated[
         str | None,
         option(
             MODEL,
-            "linear, logistic, softmax, poisson, huber or FILE.py:NAME. By default, by the target.",
+            f"{', '.join(FAMILIES)} or FILE.py:NAME. By default, by the target.",
             "M",
         ),
     ] = None
-    delta: Annotated[float | None, option(MODEL, "Huber's threshold, in the target's units.", "D")] = None
     penalty: Annotated[
         Literal["l2", "l1", "elastic-net"] | None, option(MODEL, "l2 (the default), l1 or elastic-net.", "P")
     ] = None
@@ -98,6 +108,10 @@ class ModelOptions:
     ] = None
     intercept: Annotated[bool, option(MODEL, "Fit an intercept, which is never penalized.")] = True
     standardize: Annotated[bool, option(MODEL, "Penalize each feature on the scale of its spread.")] = True
+
+    @property
+    def parameters(self) -> dict[str, float | None]:
+        return {name: getattr(self, name) for name in PARAMETERS}
 
 
 @dataclass(frozen=True)

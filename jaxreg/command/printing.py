@@ -67,13 +67,11 @@ def sweep_lines(summary: dict[str, Any], familiar: str | None) -> list[tuple[str
 
 
 def in_target_units(sweep: Sweep, fit: Fit, data: Dataset, validated: bool) -> str | None:
-    """A held-out squared loss as a root mean squared error, and a Poisson loss as a deviance."""
-    score, kind = at_lam(sweep, sweep.mean_score, fit.lam), (fit.model.name, sweep.score_name)
-    y = data.y
-    if kind == ("poisson", "loss") and not validated:
-        saturated = np.average(y - y * np.log(np.where(y > 0, y, 1)), weights=data.weights)
-        return f"mean deviance {2 * (score - saturated):.4g}"
-    if kind == ("linear", "loss"):
+    """A held-out squared loss as a root mean squared error, and a likelihood as a deviance."""
+    score, family, y = at_lam(sweep, sweep.mean_score, fit.lam), fit.model.family, data.y
+    if sweep.score_name == "loss" and not validated and (saturated := family.saturated_loss(y)) is not None:
+        return f"mean deviance {2 * (score - np.average(saturated, weights=data.weights)):.4g}"
+    if sweep.score_name == "loss" and family.is_quadratic:
         mse = 2 * score / (1 if np.ndim(score) else len(data.target_names))
     elif sweep.score_name == "mse" and not fit.model.classifies:
         mse = score

@@ -136,14 +136,16 @@ class Cells:
         if self.settled[i, column]:
             remedy = "Use a larger lam, or centre or drop nearly dependent columns"
             return f"rounding swamps the answer ({reached}). {remedy}."
-        check = ", and check that the loss is smooth and has a minimum" * (self.task.model.name == "custom")
+        check = ", and check that the loss is smooth and has a minimum" * (
+            not self.task.model.family.is_built_in
+        )
         return f"no minimizer was found to tol={self.task.tol:g} ({reached}). Use a larger lam{check}."
 
 
 def _batches(task: Task, count: int) -> Iterator[np.ndarray]:
     """Batches of equal size where that is possible, so that they share a compiled loop."""
     m, n = task.data.X.shape
-    k, linear = task.outputs[0] if task.outputs else 1, task.model.name == "linear"
+    k, linear = task.outputs[0] if task.outputs else 1, task.model.family.is_quadratic
     d = min(m, n) + 1
     each = 8 * (3 * d * (d + k) + m + 4 * n if linear else 3 * min(k * d, 2048) ** 2 + 14 * m * k + 4 * n)
     room = min(BATCH_BYTES + task.data.X.size * 4, task.placement.free_bytes / 4)
@@ -157,9 +159,7 @@ def _describe_runaway(task: Task, share: np.ndarray) -> str:
     names = ", ".join(map(task.data.column, leading[:3])) + " and others" * (len(leading) > 3)
     if not leading:
         return "the counts are all zero, so the intercept falls without bound. Give some positive counts."
-    what = (
-        "the counts are all zero on one side" if task.model.name == "poisson" else "the classes are separable"
-    )
+    what = task.model.family.unbounded_when
     free = (np.asarray(task.model.penalty.per_feature(len(share)))[leading] == 0).any()
     remedy = "Use lam > 0" + (", with a positive penalty weight on those columns" if free else "")
     return f"{what} along {names}. With such separation the weights grow without bound. {remedy}."

@@ -36,13 +36,13 @@ def fit(
     """
     wanted = read_nonnegative(lam, "lam")
     with open_task(model, X, y, weights, standardize, tol, dtype, device, mesh) as task:
-        if wanted.ndim and (model.name != "linear" or wanted.shape != task.outputs):
+        if wanted.ndim and (not model.family.is_quadratic or wanted.shape != task.outputs):
             raise InputError(
                 f"lam has {wanted.size} values. Give one number, or for linear one for each column of y; "
                 "to try several, use sweep."
             )
         lams, index = survey.descending(wanted)
-        score = Score("loss", model, task.outputs, task.placement, per_target=model.name == "linear")
+        score = Score("loss", model, task.outputs, task.placement, per_target=model.family.is_quadratic)
         found = survey.run(task, lams, survey.Plan("folds", read_folds(None, task.data), score))
         found.cells.report(lambda column: "", need_all=True)
         return make_path(task, lams, found.points).fit(np.asarray(index))

@@ -3,7 +3,6 @@
 import numpy as np
 
 from jaxreg.jobs.task import Task
-from jaxreg.losses import Huber
 from jaxreg.solvers import sparse
 from jaxreg.solvers.columns import penalty_scales, varying
 
@@ -15,7 +14,7 @@ DEPTH, WIDE_DEPTH = 1e-4, 1e-2  # of an L1 grid; wide data is nearly interpolate
 
 def automatic(task: Task) -> np.ndarray:
     """Descending λ that span everything from no fit to a nearly unpenalized one."""
-    return _for_lasso(task) if task.model.penalty.ratio else _for_ridge(task)
+    return _for_ridge(task) if task.model.penalty.is_smooth else _for_lasso(task)
 
 
 def _for_lasso(task: Task) -> np.ndarray:
@@ -34,7 +33,9 @@ def _for_lasso(task: Task) -> np.ndarray:
 def _for_ridge(task: Task) -> np.ndarray:
     """From where the penalty leaves 1% of the fit, down to where it is 1e-4 of the weakest column's pull."""
     (m, n), (ridge, _) = task.data.X.shape, penalty_scales(task.model, task.standardize, task.spread.sd)
-    pull = task.spread.total * _curvature(task) * _sizes(task, ridge, 2)
+    share = task.data.weights / task.data.weights.sum()
+    curvature = task.model.family.typical_curvature(task.data.y, share, task.model.intercept)
+    pull = task.spread.total * curvature * _sizes(task, ridge, 2)
     # With more columns than rows, their pull is gathered into m directions.
     return np.geomspace(100 * pull.sum(), 1e-4 * np.sort(pull)[: max(1, n // m)].sum(), COUNT)
 
@@ -45,18 +46,6 @@ def _sizes(task: Task, penalty: np.ndarray, power: int) -> np.ndarray:
     size = spread.sd if task.model.intercept else np.hypot(spread.sd, spread.mean)
     penalized = varying(task.rows, spread) & (penalty > 0)
     return size[penalized] ** power / penalty[penalized] if penalized.any() else np.ones(1)
-
-
-def _curvature(task: Task) -> float:
-    """A typical L″ for a model that is only an intercept."""
-    y, share = task.data.y, task.data.weights / task.data.weights.sum()
-    if task.model.classifies:
-        p = np.bincount(y.astype(int), share)
-        return float(np.mean(p * (1 - p)))
-    if isinstance(task.model.loss, Huber):
-        delta = task.model.loss.delta
-        return float(share @ (delta / np.maximum(np.abs(y - share @ y * task.model.intercept), delta)))
-    return float(share @ y or 1) if task.model.name == "poisson" else 1.0
 
 
 def growth(task: Task, lams: np.ndarray, loss: np.ndarray, trained: np.ndarray) -> np.ndarray:
@@ -70,14 +59,14 @@ def growth(task: Task, lams: np.ndarray, loss: np.ndarray, trained: np.ndarray) 
     decade = min(len(lams) - 1, max(1, round(np.log(10) / np.log(ratio))))
     best = np.where(np.isnan(loss), np.inf, loss).argmin(axis=0)
     # Separable classes improve for ever, by ever less; least squares is cheap to follow to the last digit.
-    floor = (1e-14 if task.model.name == "linear" else STILL) * (np.nanmax(loss, 0) - np.nanmin(loss, 0))
+    floor = (1e-14 if task.model.family.is_quadratic else STILL) * (np.nanmax(loss, 0) - np.nanmin(loss, 0))
 
     def wanted(end: int, inside: int) -> bool:
         moving = np.abs(loss[end] - loss[inside]) > STILL * np.abs(loss[end]) + floor
         return bool((moving & (best == end)).any())
 
     steps = ratio ** np.arange(1, GROWTH + 1)
-    above = lams[0] * steps[::-1] if wanted(0, decade) and not task.model.penalty.ratio else []
+    above = lams[0] * steps[::-1] if wanted(0, decade) and task.model.penalty.is_smooth else []
     unbegun = trained[-1 - decade] - trained[-1] > 2 * (trained[0] - trained[-1 - decade]) + 1e-14 * abs(
         trained[0]
     )

@@ -32,7 +32,7 @@ class Point(NamedTuple):
 
 
 def is_lazy(task: Task, count: int) -> bool:
-    several = task.model.name == "linear" and len(task.shift) > 1
+    several = task.model.family.is_quadratic and len(task.shift) > 1
     return (
         several
         and not task.placement.is_shared
@@ -77,7 +77,7 @@ def add_offset_rounding(task: Task, cells: Cells, found: dict[int, Point]) -> No
     for at, point in found.items():
         w, b = point.params(slice(None))
         size = np.hypot(np.linalg.norm(w * sd, axis=1), b + w @ (task.rows.centre + task.spread.mean))
-        unit = 1.0 if task.model.name not in ("linear", "huber") else np.std(task.data.y[task.used], axis=0)
+        unit = 1.0 if not task.model.family.of_residuals else np.std(task.data.y[task.used], axis=0)
         cells.error[at, -1] += np.nan_to_num(eps * (np.abs(w) @ centre) / np.maximum(size, unit)).max()
 
 
@@ -105,7 +105,7 @@ class Path:
     def fit(self, index: np.ndarray) -> Fit:
         """At one position in `lams`, or at one for each target."""
         template, k = self.template, self.outputs[0] if self.outputs else 1
-        if index.ndim and (template.model.name != "linear" or index.shape != self.outputs):
+        if index.ndim and (not template.model.family.is_quadratic or index.shape != self.outputs):
             raise InputError("lam has several values. That needs the linear model, and one for each target.")
         sd = template.feature_sd
         assert sd is not None

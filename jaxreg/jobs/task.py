@@ -55,7 +55,7 @@ class Task:
     def shift(self) -> np.ndarray:
         """A typical y, where the loss depends only on z − y: taking it out keeps y's last digits."""
         y = self.data.y
-        if self.model.name in ("linear", "huber") and self.model.intercept:
+        if self.model.family.of_residuals and self.model.intercept:
             return typical(y.reshape(len(y), -1), np.flatnonzero(self.used))
         return np.zeros(self.outputs[0] if self.outputs else 1)
 

@@ -11,6 +11,7 @@ import numpy as np
 import optax
 
 from jaxreg.errors import InputError, warn
+from jaxreg.families import FAMILIES
 from jaxreg.frames import require_aligned
 from jaxreg.inputs import Data, read_count, read_data, read_nonnegative, read_used_rows, with_targets
 from jaxreg.model import Model
@@ -88,7 +89,7 @@ def train(
         batch_size = None
 
     def curvature() -> np.ndarray | None:
-        if built is None or built.name not in rates.LARGEST_CURVATURE or not rule.plain or batch_size:
+        if built is None or built.family.curvature_bound == np.inf or not rule.plain or batch_size:
             return None
         return rates.curvature_bound(built, data, grid.settings.lam, grid.settings.decay)
 
@@ -204,9 +205,10 @@ def _read_tol(tol: Any) -> np.ndarray:
 
 def _require_known(curvature: np.ndarray | None) -> np.ndarray:
     if curvature is None:
+        bounded = [name for name, family in FAMILIES.items() if family.curvature_bound < np.inf]
         raise InputError(
-            "a safe learning rate is known only for plain descent on all rows of a linear, logistic, "
-            "softmax or huber model. Give learning_rate."
+            "a safe learning rate is known only for plain descent on all rows, and for the models "
+            f"{', '.join(bounded)}. Give learning_rate."
         )
     return curvature
 

@@ -59,7 +59,7 @@ def tune(
     The loss is not convex in the λ, so the answer is a local minimum, no worse than the single λ.
     """
     with open_task(model, X, y, weights, standardize, tol, dtype, device, mesh) as task:
-        if model.penalty.ratio != 0:
+        if not model.penalty.is_smooth:
             raise InputError(f"tune needs an L2 penalty, and the model is {model!r}. Use sweep for L1.")
         labels, group_of = _read_feature_groups(feature_groups, task.data)
         folds = _read_folds(cv, task.data, groups, seed)

@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from jaxreg.errors import InputError
+from jaxreg.families import FAMILIES, PARAMETERS
 from jaxreg.limits import require_memory
 from jaxreg.model import Model, Params
 from jaxreg.penalties import elastic_net
@@ -35,9 +36,14 @@ class _Strict(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
 
 
+_Name: Any = Literal[*FAMILIES, "custom"]
+_Parameter: Any = Literal[*PARAMETERS]
+
+
 class _Model(_Strict):
-    name: Literal["linear", "logistic", "softmax", "poisson", "huber", "custom"]
-    delta: float | None
+    name: _Name
+    parameters: dict[_Parameter, float] = {}
+    delta: float | None = None  # format 1 has this in place of `parameters`
     penalty_ratio: float
     penalty_weights: list[float] | None
     intercept: bool
@@ -115,6 +121,8 @@ def read(path: str | os.PathLike[str], model: Model | None) -> dict[str, Any]:
         }
         with _at("model"):
             description = file.model.model_dump()
+            if file.model.delta is not None:
+                description["parameters"]["delta"] = file.model.delta
             penalty = elastic_net(file.model.penalty_ratio, file.model.penalty_weights)
             penalty.per_feature(len(file.params.w))
             stored = None if file.model.name == "custom" else rebuild(description)
@@ -152,7 +160,7 @@ def _check_given(path: Any, model: Any, stored: dict[str, Any]) -> None:
             "again: load(path, model=...) in Python, or --model FILE.py:NAME."
         )
     given = describe(model)
-    for key in ("name", "delta", "outputs", "has_link"):
+    for key in ("name", "parameters", "outputs", "has_link"):
         if given[key] != stored[key]:
             raise InputError(
                 f"{path} was fitted with a model whose {key} is {stored[key]!r}, but {model!r} has "
@@ -173,13 +181,13 @@ def _record(file: _File) -> dict[str, Any]:
     _require(names is None or len(set(names)) == len(names) == n, "feature_names", f"{n} are needed")
 
     classes = None if file.classes is None else _classes(file.classes)
-    name = file.model.name
-    if name != "custom":
-        _require((classes is not None) == (name in ("logistic", "softmax")), "classes", f"they misfit {name}")
+    name, family = file.model.name, FAMILIES.get(file.model.name)
+    if family:
+        _require((classes is not None) == family.classifies, "classes", f"they misfit {name}")
     if classes is not None:
         _require(len(classes) == (outputs or (2,))[0], "classes", "their number does not match params.w")
-    if name not in ("linear", "custom"):
-        _require(bool(outputs) == (name == "softmax"), "params.w", f"its shape does not fit {name}")
+    if family and not family.is_quadratic:
+        _require(bool(outputs) == family.output_per_class, "params.w", f"its shape does not fit {name}")
     if file.preparation is not None:
         with _at("preparation"):
             file.preparation.check(names)

@@ -10,22 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg import __version__, losses
+from jaxreg import __version__
 from jaxreg.errors import InputError
 from jaxreg.files import write_atomically
-from jaxreg.model import Model, huber, linear, logistic, poisson, softmax
+from jaxreg.model import Model, built_in
 from jaxreg.penalties import elastic_net
 from jaxreg.results.fingerprint import fingerprint
 
 FORMAT = "jaxreg-model"
 FORMAT_VERSION = 2
-BUILT_IN: dict[str, Callable[..., Model]] = {
-    "linear": linear,
-    "logistic": logistic,
-    "softmax": softmax,
-    "poisson": poisson,
-    "huber": huber,
-}
 # Labels that NumPy holds as objects are stored as text. A subclass comes before its parent.
 LABEL_OBJECTS: dict[str, tuple[type, Callable[[str], Any]]] = {
     "datetime": (datetime.datetime, datetime.datetime.fromisoformat),
@@ -67,7 +60,7 @@ def describe(model: Model) -> dict[str, Any]:
     """A model as plain data. Its name is "custom" unless `rebuild` gives back an equal model."""
     description = {
         "name": model.name,
-        "delta": model.loss.delta if isinstance(model.loss, losses.Huber) else None,
+        "parameters": model.family.parameters,
         "penalty_ratio": model.penalty.ratio,
         "penalty_weights": _numbers(model.penalty.weights),
         "intercept": bool(model.intercept),
@@ -81,10 +74,8 @@ def describe(model: Model) -> dict[str, Any]:
 
 def rebuild(description: dict[str, Any]) -> Model:
     """The built-in model that `describe` described."""
-    name = description["name"]
     penalty = elastic_net(description["penalty_ratio"], description["penalty_weights"])
-    delta = [description["delta"]] if name == "huber" else []
-    return BUILT_IN[name](*delta, penalty, description["intercept"])
+    return built_in(description["name"], penalty, description["intercept"], **description["parameters"])
 
 
 def _numbers(values: Any) -> Any:

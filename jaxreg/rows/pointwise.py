@@ -15,10 +15,11 @@ LARGEST = 2**22  # entries of the result, which may have k² for a row
 
 
 def per_row(f: Callable, placement: Placement, z: Any, *others: Any) -> Any:
-    """f(z[i], *others[i]) for each i, in float64 and read-only. `f` must compare equal from call to call.
+    """f(z[i], *others[i]) for each i, in float64 and read-only. `f` is a function, or a callable pytree.
 
     A z that is on an accelerator stays there, in the working precision.
     """
+    f = jax.tree_util.Partial(f) if jax.tree_util.all_leaves([f]) else f
     if isinstance(z, jax.Array):
         return _mapped(f, z, *map(placement.cast, others))
     size = max(1, min((LARGE if z.size > 4 * SMALL else SMALL) // z[0].size, LARGEST // z[0].size ** 2))
@@ -33,6 +34,6 @@ def per_row(f: Callable, placement: Placement, z: Any, *others: Any) -> Any:
     return np.asarray(found, np.float64)[: len(z)]
 
 
-@compiled(1, ONE_CORE)
+@compiled(0, ONE_CORE)
 def _mapped(f: Callable, *arrays: Any) -> jax.Array:
     return jax.vmap(f)(*arrays)

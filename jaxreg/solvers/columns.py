@@ -73,9 +73,8 @@ def _powers(X: Any, weights: Any) -> tuple:
 
 def penalty_scales(model: Model, standardize: bool, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """What multiplies w_j²/2 and |w_j|, for each of the caller's columns."""
-    penalty = model.penalty
-    p, unit = penalty.per_feature(len(sd)), sd if standardize else 1.0
-    return (1 - penalty.ratio) * p * unit**2, penalty.ratio * p * unit
+    (ridge, lasso), unit = model.penalty.multipliers(len(sd)), sd if standardize else 1.0
+    return ridge * unit**2, lasso * unit
 
 
 def varying(rows: Rows, spread: Moments) -> np.ndarray:
@@ -101,7 +100,7 @@ def describe(problem: Problem, fold: int, spread: Moments, probes: int) -> Colum
 
 
 def target_unit(problem: Problem, weights: np.ndarray) -> np.ndarray:
-    if problem.model.name not in ("linear", "huber"):
+    if not problem.model.family.of_residuals:
         return np.ones(1)
     y, share = problem.y.reshape(len(weights), -1), weights / weights.sum()
     mean = share @ y

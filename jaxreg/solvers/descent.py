@@ -55,11 +55,11 @@ class _State(NamedTuple):
     error: Array
 
 
-@compiled(3, WIDE_VECTORS)
+@compiled(2, WIDE_VECTORS)
 def descend(
-    loss: RowLoss,
     shift_free: bool,
     guarded: bool,
+    loss: RowLoss,
     blocks: Blocks,
     setting: Setting,
     inverses: Any,
@@ -118,10 +118,10 @@ def descend(
     return Outcome(last.theta, last.step, last.error), passes
 
 
-@compiled(2)
+@compiled(1)
 def newton_step(
-    loss: RowLoss,
     shift_free: bool,
+    loss: RowLoss,
     blocks: Blocks,
     setting: Setting,
     inverses: Any,

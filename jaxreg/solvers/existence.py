@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 lazy from scipy.optimize import linprog
 
+from jaxreg.families import Family
 from jaxreg.rows.rows import Rows
 from jaxreg.solvers.columns import measure, penalty_scales
 from jaxreg.solvers.problem import Piece, Problem, Runaway, stored
@@ -16,7 +17,7 @@ LARGEST_PROGRAM = 2 * 10**6  # entries; a larger linear program takes longer tha
 def examine(problem: Problem, piece: Piece) -> Piece:
     """Mark the cells that have no minimizer. An error within the tolerance proves that a cell has one."""
     doubtful = ~(piece.error <= problem.tol)
-    if problem.model.name not in ("logistic", "softmax", "poisson") or not doubtful.any():
+    if problem.model.family.unbounded_when is None or not doubtful.any():
         return piece
     train, lams = problem.train[piece.fold], problem.lams[piece.fold, piece.at]
     (spread,) = measure(problem.rows, problem.weights, train[None])
@@ -30,7 +31,7 @@ def examine(problem: Problem, piece: Piece) -> Piece:
             continue
         free = np.r_[problem.rows.intercept, free & (np.hypot(spread.mean, spread.sd) > 0)]
         theta = piece.theta(np.flatnonzero(cells)[:1], slice(None))[0]
-        direction = _runaway(problem.model.name, piece.rows, problem.y, np.flatnonzero(train), free, theta)
+        direction = _runaway(problem.model.family, piece.rows, problem.y, np.flatnonzero(train), free, theta)
         if direction is not None:
             w = replace(piece, theta=stored(direction[None])).params(np.zeros(1, int)).w[0]
             runaway = Runaway(cells, np.linalg.norm(w - w.mean(axis=0) * (len(w) > 1), axis=0))
@@ -39,14 +40,14 @@ def examine(problem: Problem, piece: Piece) -> Piece:
 
 
 def _runaway(
-    name: str, rows: Rows, y: np.ndarray, index: np.ndarray, free: np.ndarray, theta: np.ndarray
+    family: Family, rows: Rows, y: np.ndarray, index: np.ndarray, free: np.ndarray, theta: np.ndarray
 ) -> np.ndarray | None:
     """A direction (k, d), zero off the `free` columns, along which no row's loss rises and some fall.
 
     The solver's own θ is tried first. Otherwise a linear program decides. None means that none was found.
     """
     theta, k = theta * free, len(theta)
-    if name != "poisson" and np.isfinite(theta).all():
+    if family.classifies and np.isfinite(theta).all():
         lifted = rows.lift(theta.T)
         z, labels = rows.map(lambda X, _: X @ lifted, index), y[index].astype(int)
         z = np.c_[np.zeros(len(z)), z] if k == 1 else z
@@ -57,8 +58,11 @@ def _runaway(
 
     X, y = rows.map(lambda X, _: X[:, free], index), y[index]
     X /= np.abs(X).max(axis=0)
-    level = X[y > 0] if name == "poisson" else np.zeros((0, k * X.shape[1]))
-    gains = _margins(name, X, y, k)
+    if family.output_per_class:
+        level, gains = np.zeros((0, k * X.shape[1])), _margins(X, y, k)
+    else:
+        sign = family.recession(y)
+        level, gains = X[sign == 0], scipy.sparse.csr_array((X * sign[:, None])[sign != 0])
     if gains.shape[0] == 0:
         return None
     best = linprog(
@@ -75,10 +79,8 @@ def _runaway(
     return direction
 
 
-def _margins(name: str, X: np.ndarray, y: np.ndarray, k: int) -> scipy.sparse.csr_array:
-    """One row for each way in which the loss falls as (this row) · θ grows."""
-    if name != "softmax":
-        return scipy.sparse.csr_array(-X[y == 0] if name == "poisson" else X * (2 * y - 1)[:, None])
+def _margins(X: np.ndarray, y: np.ndarray, k: int) -> scipy.sparse.csr_array:
+    """One row for each row of X and each rival class: times θ, it is the lead of the true class."""
     row, rival = np.nonzero(np.arange(k) != y[:, None])
     n = X.shape[1]
     columns = np.c_[y[row, None].astype(int) * n + np.arange(n), rival[:, None] * n + np.arange(n)]

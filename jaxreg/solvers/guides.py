@@ -208,7 +208,7 @@ def _holds(terrain: Terrain, fold: int, data: DataHessian, bend: Bend, lam: floa
 def _penalized(terrain: Terrain, fold: int, data: np.ndarray, lam: float, dtype: Any) -> np.ndarray:
     problem, columns, k, d = terrain.problem, terrain.columns[fold], terrain.problem.k, terrain.rows.width
     ridge = lam * columns.ridge
-    if problem.model.name == "huber" and problem.basis is not None:
+    if problem.model.family.linear_beyond and problem.basis is not None:
         # Huber's loss can be flat along free columns, and then any point of the flat is a minimizer.
         ridge = np.where(ridge > 0, ridge, np.sqrt(terrain.place.eps) * columns.total * columns.rms**2)
     H = data.astype(dtype)

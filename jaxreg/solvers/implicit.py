@@ -39,7 +39,7 @@ def argmin(model: Model, X: Any, y: Any, lam: Any, weights: Any = None) -> Param
         raise InputError(
             f"model is {model!r:.80}. Give a model such as jaxreg.linear() or jaxreg.Model(loss)."
         )
-    if model.penalty.ratio != 0:
+    if not model.penalty.is_smooth:
         raise InputError(f"argmin needs an L2 penalty, and the model is {model!r}. Use jaxreg.fit for L1.")
     require_aligned(X=X, y=y, weights=weights)
     require_column_order(model.penalty.labels, column_names(X), "penalty weight")
@@ -71,8 +71,8 @@ def _check_shapes(
 ) -> None:
     if X.ndim != 2:
         raise InputError(f"X has shape {X.shape}, but must be rows × features. Reshape it.")
-    (m, n), linear = X.shape, model.name == "linear"
-    if y.shape[:1] != (m,) or y.ndim > {"linear": 2, "custom": y.ndim}.get(model.name, 1):
+    (m, n), linear = X.shape, model.family.is_quadratic
+    if y.shape[:1] != (m,) or (model.family.is_built_in and y.ndim > 1 + linear):
         raise InputError(f"X has {m} rows but y has shape {y.shape}. Give one target for each row.")
     if weights is not None and weights.shape != (m,):
         raise InputError(f"X has {m} rows but weights has shape {weights.shape}. Give one entry per row.")
@@ -94,7 +94,7 @@ def _argmin(outputs: tuple[int, ...], model: Model, X: Array, y: Array, lam: Arr
     p = jnp.asarray(model.penalty.per_feature(X.shape[1]))
     X, y, lam, weights, p = (a.astype(dtype) for a in (X, y, lam, weights, p))
     with jax.default_matmul_precision("highest"):
-        if model.name == "linear" and outputs:
+        if model.family.is_quadratic and outputs:
             each = jax.vmap(
                 partial(_minimizer, model, ()), (None, 1, 0 if lam.ndim else None, None, None), -1
             )

@@ -48,7 +48,7 @@ class Reduced:
         assert problem.basis is not None
         if not self.missed:
             return np.zeros(len(index))
-        weights, linear = problem.weights * problem.train[0], problem.model.name == "linear"
+        weights, linear = problem.weights * problem.train[0], problem.model.family.is_quadratic
         theta, train = piece.theta(index, slice(None)).reshape(-1, piece.rows.width), np.flatnonzero(weights)
         w = theta[:, 1:] if piece.rows.scale is None else theta[:, 1:] / piece.rows.scale
         if self.least:
@@ -148,7 +148,7 @@ def reduce(problem: Problem, kernel: Kernel, orthogonal: bool) -> Reduced:
     source = rows
     if (
         problem.k > 1
-        and problem.model.name == "linear"
+        and problem.model.family.is_quadratic
         and len(others) == 0
         and isinstance(rows.X, np.ndarray)
     ):

@@ -37,7 +37,7 @@ def solve(problem: Problem) -> Iterator[Piece]:
 
 
 def _general(problem: Problem) -> Iterator[Piece]:
-    if problem.model.penalty.ratio == 0:
+    if problem.model.penalty.is_smooth:
         yield from _ridge(problem)
         return
     positive = np.count_nonzero(problem.lams[0])
@@ -57,7 +57,11 @@ def _ridge(problem: Problem) -> Iterator[Piece]:
 
     m, d = len(problem.y), problem.rows.width
     enough = problem.tol
-    if problem.model.name == "linear" and m * d * d < CHEAP_QR and problem.rows.placement.dtype == np.float64:
+    if (
+        problem.model.family.is_quadratic
+        and m * d * d < CHEAP_QR
+        and problem.rows.placement.dtype == np.float64
+    ):
         enough = min(enough, ALL_DIGITS)
     retries = [
         (fold, at)
@@ -89,18 +93,18 @@ def _first_attempt(problem: Problem) -> Iterable[Piece]:
 def _one_factor(problem: Problem) -> bool:
     """Whether this is least squares that one Cholesky factor serves, at a tenth of the cost of a spectrum."""
     lone = problem.lams.shape[1] == 1 and problem.lams.all()
-    return bool(lone) and problem.model.name == "linear" and not problem.leverages
+    return bool(lone) and problem.model.family.is_quadratic and not problem.leverages
 
 
 def _direct(problem: Problem, last_resort: bool, orthogonal: bool = False) -> Iterable[Piece]:
-    if problem.model.name == "linear":
+    if problem.model.family.is_quadratic:
         return squares.solve(problem, orthogonal)
     return smooth.solve(problem, last_resort)
 
 
 def _wide(problem: Problem) -> Iterator[Piece]:
     spreads = measure(problem.rows, problem.weights, problem.train)
-    spectral = problem.model.name == "linear" and not _one_factor(problem)
+    spectral = problem.model.family.is_quadratic and not _one_factor(problem)
 
     def one(job: tuple[int, kernel.Kernel]) -> list[Piece]:
         fold, shared = job

@@ -1,6 +1,6 @@
 """A model's loss as the iterative solvers use it, and what they can learn by probing it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
@@ -9,29 +9,30 @@ import numpy as np
 from jax import Array
 
 from jaxreg.errors import InputError
-from jaxreg.losses import softmax, softmax_of_rows
+from jaxreg.families import family_of
+from jaxreg.losses import softmax_of_rows
 from jaxreg.model import Loss
 from jaxreg.rows.pointwise import per_row
 from jaxreg.solvers.problem import Problem
 
 PROBED_ROWS = 32
-ROUGHNESS = {"linear": 0.0, "logistic": 1.0, "poisson": 1.0, "softmax": 2.0, "huber": np.inf}
 MANY_OUTPUTS = 32  # beyond this, k² entries of L″ for every row would cost more than the passes
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class RowLoss:
     """The loss of one row, with z always a vector of k entries."""
 
     loss: Loss
-    outputs: tuple[int, ...]
+    outputs: tuple[int, ...] = field(metadata={"static": True})
 
     def __call__(self, z: Array, y: Array) -> Array:
         return self.loss(z.reshape(self.outputs), y)
 
     def values(self, z: Array, y: Array) -> Array:
         """For z of shape (..., k, rows). Here and below rows stay last, where they vectorize."""
-        if self.loss is softmax:
+        if family_of(self.loss).output_per_class:
             return softmax_of_rows(z, y)
         mapped = jax.vmap(self, (-1, 0))
         for _ in range(z.ndim - 2):
@@ -47,7 +48,9 @@ class RowLoss:
 
     def curvatures(self, z: Array, y: Array) -> Array:
         """The diagonal of L″."""
-        if self.loss is softmax:  # p (1 − p), where the slope is p or p − 1: that spares k derivatives
+        if family_of(
+            self.loss
+        ).output_per_class:  # p (1 − p), where the slope is p or p − 1: that spares k derivatives
             size = jnp.abs(self.slopes(z, y))
             return size * (1 - size)
         own = np.eye(z.shape[-2], dtype=bool).reshape(-1, *[1] * (z.ndim - 2), z.shape[-2], 1)
@@ -56,7 +59,7 @@ class RowLoss:
     def estimated_curvatures(self, z: Array, y: Array) -> Array:
         """The same, but for very many outputs each entry is an estimate of the diagonal's mean."""
         k = z.shape[-2]
-        if k <= MANY_OUTPUTS or self.loss is softmax:
+        if k <= MANY_OUTPUTS or family_of(self.loss).output_per_class:
             return self.curvatures(z, y)
         probes = np.random.default_rng(0).choice([-0.5, 0.5], (4, k)).astype(z.dtype)
         mean = jnp.einsum("p...kr,pk->...r", self._times(z, y, probes), probes) / k
@@ -75,6 +78,7 @@ class RowLoss:
         return Derivatives(self)
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Hessian:
     """L″ of one row, (k, k). A class, so that equal losses share a compiled program."""
@@ -85,6 +89,7 @@ class Hessian:
         return jax.hessian(self.loss)(z, y)
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Derivatives:
     """L′ and the estimated diagonal of L″ of one row, (2, k)."""
@@ -120,20 +125,15 @@ class Shape(NamedTuple):
 
 def probe(problem: Problem) -> Shape:
     """Known for the built-in losses. A user's own is tried at many z, on a sample of the targets."""
-    name, k = problem.model.name, problem.k
-    if name in ("linear", "huber"):  # a typical y has been taken out
-        return Shape(True, False, np.zeros(k), ROUGHNESS[name])
-    weights = problem.weights * problem.train[-1]
-    y, share = problem.y[weights > 0], weights[weights > 0] / weights.sum()
-    if name == "custom":
-        return _probe_custom(problem, y[np.linspace(0, len(y) - 1, PROBED_ROWS).astype(int)])
-    if problem.model.classifies:
-        odds = np.log(np.bincount(y.astype(int), share, max(k, 2)))
-        start = odds - odds.mean() if name == "softmax" else odds[1:] - odds[0]
-    else:
-        start = np.log([share @ y])
-    start = np.nan_to_num(start, neginf=0, posinf=0) * problem.rows.intercept
-    return Shape(True, name == "softmax", start, ROUGHNESS[name])
+    family, k = problem.model.family, problem.k
+    start = np.zeros(k)
+    if not family.of_residuals:  # from those, a typical y has been taken out
+        weights = problem.weights * problem.train[-1]
+        y, share = problem.y[weights > 0], weights[weights > 0] / weights.sum()
+        if not family.is_built_in:
+            return _probe_custom(problem, y[np.linspace(0, len(y) - 1, PROBED_ROWS).astype(int)])
+        start = np.nan_to_num(family.null_predictor(y, share, k), neginf=0, posinf=0) * problem.rows.intercept
+    return Shape(True, family.output_per_class, start, family.self_concordance)
 
 
 def _probe_custom(problem: Problem, y: np.ndarray) -> Shape:

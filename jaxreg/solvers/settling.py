@@ -115,16 +115,16 @@ def _descend(
     aim = problem.tol / MARGIN
     if terrain.work < CHEAP_PASS and problem.lams.size == 1:
         aim = max(aim / 1000, min(aim, 100 * terrain.place.eps))
-    loss = terrain.loss, terrain.shape.shift_free
-    cells = terrain.blocks, terrain.setting_for(folds), guide.inverses, put(lams[:, repeat])
+    shift_free = terrain.shape.shift_free
+    cells = terrain.loss, terrain.blocks, terrain.setting_for(folds), guide.inverses, put(lams[:, repeat])
     if not guide.exact:  # its own estimates run low, and it needs more passes
         aim, patience = aim / 4, 3 * patience
-    found, _ = descend(*loss, alone, *cells, put(theta[:, repeat]), put(aim), put(np.int32(patience)))
+    found, _ = descend(shift_free, alone, *cells, put(theta[:, repeat]), put(aim), put(np.int32(patience)))
     if not guide.exact:
         if not (np.asarray(found.error) < 100 * aim).all():
             found = found._replace(step=np.zeros(found.step.shape), error=np.full(found.error.shape, np.inf))
         else:
-            found = newton_step(*loss, *cells, found.theta, put(4 * aim))
+            found = newton_step(shift_free, *cells, found.theta, put(4 * aim))
     return Outcome(*(np.array(part, np.float64)[:, :count] for part in found))
 
 

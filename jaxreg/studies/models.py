@@ -22,7 +22,7 @@ def named_model(settings: ModelSettings, files: UserFiles) -> Model | None:
     if settings.name is None or settings.init is not None:
         return None
     if ":" not in settings.name:
-        return choices.choose_model(settings.name, settings.delta)
+        return choices.choose_model(settings.name, settings.parameters)
     found = files.object(settings.name)
     return found if isinstance(found, Model) else Model(found)
 

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, create_model, model_validator
 
+from jaxreg.families import FAMILIES, PARAMETERS, make_family
 from jaxreg.tables.options import Bundled, Missing
 
 Count = Annotated[int, Field(ge=1)]
@@ -86,19 +87,26 @@ class OwnData(Strict):
     seed: Seed = 0
 
 
-class ModelSettings(Strict):
-    name: Literal["linear", "logistic", "softmax", "poisson", "huber"] | Code | None = None
-    delta: Positive | None = None
+_BuiltIn: Any = Literal[*FAMILIES]
+_parameter_fields: dict[str, Any] = dict.fromkeys(PARAMETERS, (Positive | None, None))
+_FamilySettings: Any = create_model("_FamilySettings", __base__=Strict, **_parameter_fields)
+
+
+class ModelSettings(_FamilySettings):
+    name: _BuiltIn | Code | None = None
     penalty: Literal["l2", "l1", "elastic-net", "elastic_net"] | None = None
     ratio: Share | None = None
-    penalty_weights: dict[str, NonNegative] = {}
+    penalty_weights: dict[str, NonNegative] = Field(default={})
     intercept: bool = True
     init: Code | None = None  # makes `name` a whole cost function, of these parameters
 
+    @property
+    def parameters(self) -> dict[str, float | None]:
+        return {name: getattr(self, name) for name in PARAMETERS}
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if (self.name == "huber") != (self.delta is not None):
-            raise ValueError("huber, and no other model, needs a delta")
+        make_family(str(self.name), self.parameters)
         if self.ratio is not None and self.penalty in (None, "l2", "l1"):
             raise ValueError('a ratio goes with penalty = "elastic-net". Choose that, or leave it out')
         if self.init is not None and (":" not in (self.name or "") or len(self.model_fields_set) > 2):

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreg.errors import InputError
+from jaxreg.families import FAMILIES, Family
 from jaxreg.inputs import listing
 from jaxreg.preparation import Column, Spellings, cells, spelling
 from jaxreg.preparation.labels import Labels, matched, read_labels, settled
 from jaxreg.preparation.table import Table, counted
 
-CLASSIFIERS = ("logistic", "softmax")
+CLASSIFIERS = tuple(name for name, family in FAMILIES.items() if family.classifies)
 MOST_CLASSES = 1000
 
 
@@ -40,7 +41,7 @@ def read_targets(
     spellings: Spellings | None,
 ) -> Targets:
     """With no `model_name`, two values are logistic, other labels softmax, and numbers linear."""
-    if len(names) > 1 and model_name not in (None, "linear", "custom"):
+    if len(names) > 1 and model_name in FAMILIES and not FAMILIES[model_name].is_quadratic:
         raise InputError(f"{model_name} fits one target. Name one, or use --model linear for several.")
     kinds = [cells.kind_of(table, name) for name in names]
     if not (len(names) == 1 and model_name in (None, *CLASSIFIERS) and (as_labels or kinds[0][0] == "text")):
@@ -86,7 +87,9 @@ def _from_labels(
     notes += decisions
     y, count = np.array([*labels.levels, ""])[labels.codes], len(labels.levels)
     written = replace(column, levels=tuple(labels.levels))
-    return Targets(y, labels.codes >= 0, model_name or CLASSIFIERS[count > 2], count, (written,))
+    return Targets(
+        y, labels.codes >= 0, model_name or ("softmax" if count > 2 else "logistic"), count, (written,)
+    )
 
 
 def _from_numbers(table: Table, columns: list[Column], model_name: str | None) -> Targets:
@@ -96,8 +99,10 @@ def _from_numbers(table: Table, columns: list[Column], model_name: str | None) -
     y = np.column_stack([numbers.values.to_numpy() for numbers in read])
     keep = ~np.isnan(y).any(axis=1)
     y = y[:, 0] if len(columns) == 1 else y
-    for row in np.flatnonzero(y < 0)[:1] if model_name == "poisson" else ():
-        raise InputError(f"{table.cell(columns[0].name, row)}. Poisson counts must be at least 0.")
+    family = FAMILIES.get(str(model_name), Family)
+    if family.valid_targets and not family.classifies:
+        for row in np.flatnonzero(keep & ~family.in_range(y, 1))[:1]:
+            raise InputError(f"{table.cell(columns[0].name, row)}. {family.valid_targets}")
     values = y[keep]
     if model_name is None:
         ends = [values.min(), values.max()] if y.ndim == 1 and len(values) else [0, 0]

@@ -115,7 +115,7 @@ class Blocked:
         def data_term(theta: Array, design: Array, y: Array, weights: Array) -> Array:
             z = jnp.einsum("j...,ij->i...", theta, design)  # θ first lays a batch out runs × rows: faster
             # The sums are products: XLA would run a long loss inside a `sum` one operation at a time.
-            if self.model.name != "custom":  # finite on the padding, so it needs no masks
+            if self.model.family.is_built_in:  # finite on the padding, so it needs no masks
                 return jax.vmap(self.model.loss)(z, y) @ weights
             with _traced("the loss"):
                 losses = self.model.row_losses(z, y, weights > 0)
@@ -156,7 +156,7 @@ def function_of(model: Any, gradient: Any, data: Data, placement: Placement) -> 
         cost=model if isinstance(model, Model) else _as_static(model),
         gradient=None if gradient is None else _as_static(gradient),
         X=data.X.astype(placement.dtype, copy=False),
-        y=data.y.astype(int) if isinstance(model, Model) and model.name == "softmax" else data.y,
+        y=data.y.astype(int) if isinstance(model, Model) and model.family.output_per_class else data.y,
         weights=None if (data.weights == 1).all() else data.weights,
     )
     return jax.tree.map(placement.put, function)
@@ -175,7 +175,7 @@ def objective_of(model: Any, data: Data, placement: Placement, passes: int, runs
     rows = Rows(data.X, placement, model.intercept, np.zeros(n))  # not centred: descent depends on the units
     width = rows.width + outputs
     blocks: Blocks | Unrolled
-    if model.name == "linear" and m >= 2 * width and passes * max(runs, LEAST_RUNS) >= 2 * width:
+    if model.family.is_quadratic and m >= 2 * width and passes * max(runs, LEAST_RUNS) >= 2 * width:
         blocks = _triangle(rows, data)
     elif shares := rows.unrolled_shares(np.arange(m), runs * outputs):
         # As `Rows.blocks` would, but a long loop repays an exact shape with no padding.
@@ -191,9 +191,9 @@ def objective_of(model: Any, data: Data, placement: Placement, passes: int, runs
 
 def kink_of(model: Model | None, data: Data, placement: Placement) -> Array | None:
     """The slope of the L1 term for each w, per unit λ."""
-    if model is None or not model.penalty.ratio:
+    if model is None or model.penalty.is_smooth:
         return None
-    slopes = model.penalty.ratio * model.penalty.per_feature(data.X.shape[1]) / data.weights.sum()
+    slopes = model.penalty.multipliers(data.X.shape[1])[1] / data.weights.sum()
     return placement.put(slopes.reshape(-1, *[1] * len(model.output_shape(data.y))))
 
 

@@ -8,17 +8,16 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from jaxreg.inputs import Data
 from jaxreg.model import Model
 
-LARGEST_CURVATURE = {"linear": 1.0, "huber": 1.0, "logistic": 0.25, "softmax": 0.5}  # of the loss, in z
 LANCZOS_TOLERANCE = 1e-6  # the eigenvalue's own error is about the square of this
 
 
 def curvature_bound(model: Model, data: Data, lam: Any, decay: Any) -> np.ndarray:
-    """A bound C on the curvature of J plus the decay, for a model in `LARGEST_CURVATURE`.
+    """A bound C on the curvature of J plus the decay, for a family with a `curvature_bound`.
 
     Plain descent on all rows lowers J at every rate under 2/C, and 1/C guarantees the most.
     """
-    strongest = (1 - model.penalty.ratio) * model.penalty.per_feature(data.X.shape[1]).max()
-    data_term = LARGEST_CURVATURE[model.name] * _largest_second_moment(data, model.intercept)
+    strongest = model.penalty.multipliers(data.X.shape[1])[0].max()
+    data_term = model.family.curvature_bound * _largest_second_moment(data, model.intercept)
     bound = data_term + lam * strongest / data.weights.sum() + decay
     return np.where(bound > 0, bound, 1.0)  # with no curvature, any rate is safe
 

@@ -3,8 +3,10 @@
 import gc
 import weakref
 
+import jax
 import numpy as np
 
+import jaxreg
 from jaxreg.rows.compiling import MOST_PROGRAMS, compiled
 
 
@@ -28,3 +30,17 @@ def test_the_program_used_longest_ago_is_dropped_and_the_others_are_reused():
     gc.collect()
     assert first() is None
     assert traced == list(range(1, MOST_PROGRAMS + 2))
+
+
+def test_another_huber_delta_compiles_nothing(either_route, caplog):
+    X = np.random.default_rng(0).normal(size=(50, 3))
+
+    def jobs(delta):
+        for penalty in (jaxreg.l2(), jaxreg.l1()):
+            jaxreg.fit(jaxreg.huber(delta, penalty), X, X[:, 0] + X[:, 1] ** 3)
+        jaxreg.train(jaxreg.huber(delta), X, X[:, 0], steps=2)
+
+    jobs(1.0)
+    with jax.log_compiles():
+        jobs(1.1)
+    assert "Compiling" not in caplog.text

@@ -31,13 +31,13 @@ def suits(problem: Problem) -> bool:
 
 
 def _is_screened(problem: Problem) -> bool:
-    many_fits = problem.model.name == "linear" and problem.k > 1 and problem.lams.shape[1] == 1
-    return problem.model.penalty.ratio > 0 and not many_fits and bool(widths(problem))
+    many_fits = problem.model.family.is_quadratic and problem.k > 1 and problem.lams.shape[1] == 1
+    return not problem.model.penalty.is_smooth and not many_fits and bool(widths(problem))
 
 
 def _is_small(problem: Problem) -> bool:
     m, d, L, model = len(problem.y), problem.rows.width, problem.lams.shape[1], problem.model
-    linear, sparse = model.name == "linear", model.penalty.ratio > 0
+    linear, sparse = model.family.is_quadratic, not model.penalty.is_smooth
     p = d if linear else d * problem.k
     if p > 384 or (m * (not linear) + 4 * p) * p * max(L, 7) > LONGEST_CALL:
         return False
@@ -47,7 +47,7 @@ def _is_small(problem: Problem) -> bool:
         return m * d * d <= 5e8 if sparse else p <= 192
     if sparse:
         return d <= (160 if L >= 20 else 64) and m * d * d <= 8e7
-    return p <= 160 and d <= 112 and m * d <= (1e6 if model.name == "huber" else 1.2e5)
+    return p <= 160 and d <= 112 and m * d <= (1e6 if model.family.linear_beyond else 1.2e5)
 
 
 def solve(problem: Problem) -> list[Piece]:
@@ -55,7 +55,7 @@ def solve(problem: Problem) -> list[Piece]:
     (F, L), rows, shape = problem.lams.shape, problem.rows, probe(problem)
     if not shape.convex or (shape.is_rough and problem.k > 1):
         return []
-    linear, table = problem.model.name == "linear", Table(problem) if _is_screened(problem) else None
+    linear, table = problem.model.family.is_quadratic, Table(problem) if _is_screened(problem) else None
     targets, k = (problem.k, 1) if linear else (1, problem.k)
     columns, grams, test_grams = squares.described(problem, by_gram=linear and not table)
     m, d = int(np.count_nonzero(problem.train, axis=1).max()), padded_width(rows.width)

@@ -58,7 +58,7 @@ class RowCost:
     """Any convex loss. Where L″ jumps, a row has the least that it would within the tolerance of θ."""
 
     blocks: Blocks  # with the columns y and weights
-    loss: RowLoss = field(metadata={"static": True})
+    loss: RowLoss
     rough: bool = field(metadata={"static": True})
 
     def price(self, k: int, m: int) -> float:

@@ -25,8 +25,10 @@ FIRST_STRETCH, SHORTEST_STRETCH = 24, 6  # λ in one walk
 def widths(problem: Problem) -> list[int]:
     """The sizes of working set to try in turn. The lasso selects up to a column for each row."""
     model, rows = problem.model, np.count_nonzero(problem.train.any(axis=0))
-    k = 1 if model.name == "linear" else problem.k
-    likely = rows * {"logistic": 0.8, "softmax": 0.5 * k}.get(model.name, 1.05) / np.sqrt(model.penalty.ratio)
+    k = 1 if model.family.is_quadratic else problem.k
+    each = 0.5 * k if model.family.output_per_class else 0.8 if model.classifies else 1.05
+    ridge, lasso = map(np.sum, model.penalty.multipliers(problem.rows.width - 1))
+    likely = rows * each * np.sqrt(1 + ridge / (lasso or 1))  # a ridge term lets in more
     return [w for w in WIDTHS if likely <= w <= WIDTHS[-1] / k and 1.3 * w < problem.rows.width]
 
 

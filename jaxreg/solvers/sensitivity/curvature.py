@@ -59,7 +59,10 @@ class Surface:
 
     def __init__(self, problem: Problem, spread: Moments, shift_free: bool | None = None) -> None:
         self.problem, self.frames = problem, Frames(problem, spread)
-        self.loss, self.squared = RowLoss(problem.model.loss, problem.outputs), problem.model.name == "linear"
+        self.loss, self.squared = (
+            RowLoss(problem.model.loss, problem.outputs),
+            problem.model.family.is_quadratic,
+        )
         self.k = 1 if self.squared else problem.k
         self.weights = problem.weights * problem.train[0]
         self.train = np.flatnonzero(self.weights)
@@ -68,7 +71,7 @@ class Surface:
 
     def check_size(self) -> None:
         """Before any work, where the size does not depend on the answer."""
-        if self.problem.model.penalty.ratio == 0:
+        if self.problem.model.penalty.is_smooth:
             check_size(self.k, min(self.problem.rows.width, self.frames.rank + 1))
 
     def predictors(self, params: Params, targets: Any = slice(None)) -> np.ndarray:
@@ -100,7 +103,7 @@ class Surface:
 
     def groups(self, lams: np.ndarray) -> list[np.ndarray]:
         """The sets of outputs that share a Hessian, given one λ for each output."""
-        if self.squared and self.problem.model.penalty.ratio > 0:
+        if self.squared and not self.problem.model.penalty.is_smooth:
             return list(np.arange(len(lams))[:, None])  # each target has its own zeros
         return [np.flatnonzero(lams == lam) for lam in np.unique(lams)]
 

@@ -12,9 +12,8 @@ from jaxreg.model import Loss, Params
 from jaxreg.solvers.row_loss import RowLoss
 from jaxreg.solvers.sensitivity.curvature import Curvature, Surface
 
-LIKELIHOODS = ("logistic", "softmax", "poisson")  # the model itself gives the variance of y
 
-
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class _SquaredChange:
     """A function whose Hessian is L′ L′ᵀ, so that the code that sums Hessians can sum those."""
@@ -50,7 +49,7 @@ def _noise(
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Rᵀ V R, as a matrix and a factor for each target. None if no residual is left to estimate it from."""
     problem, total = surface.problem, surface.weights.sum()
-    if problem.model.name in LIKELIHOODS:
+    if problem.model.family.is_likelihood:
         return smoother, np.ones(1)
     # tr((I − S)²) for the smoother S: the expected sum of squared residuals, for noise of unit variance
     used = len(smoother) - np.sum((np.eye(len(smoother)) - smoother) ** 2)

@@ -25,7 +25,7 @@ GRAM_UP_TO = 1000  # columns; beyond this most of the Gram matrix would never be
 def solve(problem: Problem) -> Iterator[Piece]:
     """The λ must be positive. Least squares returns to the rows where its Gram matrix is not exact enough."""
     d = problem.rows.width
-    if problem.model.name != "linear" or d > min(GRAM_UP_TO, int(np.count_nonzero(problem.weights))):
+    if not problem.model.family.is_quadratic or d > min(GRAM_UP_TO, int(np.count_nonzero(problem.weights))):
         yield from (existence.examine(problem, piece) for piece in _pieces(problem, by_gram=False))
         return
     for piece in _pieces(problem, by_gram=True):
@@ -73,7 +73,7 @@ def _pieces(problem: Problem, by_gram: bool) -> list[Piece]:
 
 def _batches(problem: Problem, by_gram: bool) -> tuple[list[Path], list[Columns], list[squares.Gram]]:
     """The tracks in order, each fold's columns, and the Gram matrices of the test rows if any were made."""
-    F, d, linear = len(problem.train), problem.rows.width, problem.model.name == "linear"
+    F, d, linear = len(problem.train), problem.rows.width, problem.model.family.is_quadratic
     cost: Callable
     columns, grams, tests = squares.described(problem, by_gram)
     if by_gram:

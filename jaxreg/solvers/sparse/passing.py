@@ -18,6 +18,7 @@ from jaxreg.solvers.row_loss import RowLoss, weighted
 from jaxreg.solvers.sparse.costs import Point
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class _Weighted:
     """[s L, s L′] for one row, which may overflow if it is held out."""
@@ -36,7 +37,7 @@ class PassCost:
         self, problem: Problem, folds: np.ndarray, targets: np.ndarray, variables: np.ndarray
     ) -> None:
         self.problem, self.rows, self.variables = problem, problem.rows, variables
-        self.linear, self.counts = problem.model.name == "linear", problem.train[folds]
+        self.linear, self.counts = problem.model.family.is_quadratic, problem.train[folds]
         self.k, self.weights = 1 if self.linear else problem.k, problem.weights * self.counts
         self.loss = RowLoss(problem.model.loss, () if self.linear else problem.outputs)
         self.targets, self.used = targets, np.flatnonzero(self.counts.any(axis=0))

@@ -80,7 +80,9 @@ class Path:
         self.lams[:, self.wanted] = given
         self.theta[:, 0], self.gradient[:, 0], self.value[:, 0], self.known[:, 0] = null
         self.open[:, 0] = False
-        self.open &= self.known[:, :1] | (self.problem.model.name == "custom")  # or no λ has a minimizer
+        self.open &= self.known[:, :1] | (
+            not self.problem.model.family.is_built_in
+        )  # or no λ has a minimizer
         yield from self._finish(null=False)
         kept = slice(1, None) if wanted.all() else self.wanted
         self.answers = self.theta[:, kept], self.error[:, kept], self.settled[:, kept]
@@ -142,7 +144,11 @@ class Path:
             return float(np.sum((off * self.scales.rms[:, self.ever][track]) ** 2))
 
         # The weights are linear in λ near an unpenalized fit, and in log λ near separation.
-        t = lams if self.problem.model.name == "linear" else min(lams, np.sqrt(lams), np.log(lams), key=miss)
+        t = (
+            lams
+            if self.problem.model.family.is_quadratic
+            else min(lams, np.sqrt(lams), np.log(lams), key=miss)
+        )
         theta, start = line(thetas, t, cells, slice(None)), thetas[track, near]
         theta *= (theta * start > 0) | (self.free[self.ever] & (start != 0))
         last = track, cells[:, -1:]
@@ -219,16 +225,17 @@ class Path:
 
     def _rules(self, work: float, attempt: int) -> Rules:
         """For a round whose Hessians take `work` operations."""
-        name, eps = self.problem.model.name, self.problem.rows.placement.eps
+        family, eps = self.problem.model.family, self.problem.rows.placement.eps
+        flat = family.linear_beyond is not None
         return Rules(
             eps=eps,
             dtype=np.float32 if self.single and work > SINGLE_FROM else np.float64,
             convex=self.shape.convex,
             # It slows the steps where the columns are nearly dependent, so some attempts go without.
-            flatness=eps**0.5 * (name == "huber" and attempt % 3 != 2),
+            flatness=eps**0.5 * (flat and attempt % 3 != 2),
             sharing=ROUGH_STEPS if self.shape.is_rough else PATIENCE,
-            short=0.2 if name == "huber" else 1e-3,
-            cheap=work < CHEAP and name != "linear",
-            trusting=self.shape.convex and name != "huber" and attempt == 0,
+            short=0.2 if flat else 1e-3,
+            cheap=work < CHEAP and not family.is_quadratic,
+            trusting=self.shape.convex and not flat and attempt == 0,
             rng=self.rng,
         )

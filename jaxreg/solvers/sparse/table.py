@@ -25,7 +25,7 @@ class Table:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.loss = problem, RowLoss(problem.model.loss, problem.outputs)
-        self.linear = problem.model.name == "linear"
+        self.linear = problem.model.family.is_quadratic
         self.k = 1 if self.linear else problem.k
         used = np.flatnonzero(problem.train.any(axis=0))
         most = min(BLOCK_ROWS, max(2 * STRIP, BLOCK_PAIRS // self.k**2))
@@ -48,7 +48,7 @@ class Table:
         return [slice(*pair) for pair in pairwise(ends)]
 
 
-_compiled = compiled(1, ONE_CORE)
+_compiled = compiled(0, ONE_CORE)
 
 
 @_compiled

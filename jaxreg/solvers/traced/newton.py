@@ -14,7 +14,6 @@ from jaxreg.solvers.traced.whitening import Whitened
 
 MOST_STEPS = 200  # separable classes gain about 1 in z a step, so this reaches λ near 1e-80
 MOST_TRIALS = 60
-OF_ERRORS = ("linear", "huber")  # the loss depends on z − y alone
 
 
 class Start(NamedTuple):
@@ -39,18 +38,18 @@ def start(model: Model, loss: RowLoss, y: Array, weights: Array) -> Start:
     typical = y[jnp.argmax(weights)]
     y = jnp.where(weights.reshape(-1, *[1] * (y.ndim - 1)) > 0, y, typical)
     shift, z = jnp.zeros((), y.dtype), jnp.zeros(k, y.dtype)
-    if model.name in OF_ERRORS and model.intercept:
+    if model.family.of_residuals and model.intercept:
         shift = (
             jnp.nanmedian(jnp.where(weights > 0, y, jnp.nan))
-            if model.name == "huber"
+            if model.family.linear_beyond is not None
             else typical + weights @ (y - typical)
         )
-    if model.name == "poisson" and model.intercept:
-        z += jnp.nan_to_num(jnp.log(weights @ y), neginf=0)
-    z += jnp.where(jnp.all(model.in_range(y, loss.outputs)), 0, jnp.nan)
+    if model.family.log_link and model.intercept:
+        z += jnp.nan_to_num(model.family.null_predictor(y, weights, k), neginf=0)
+    z += jnp.where(jnp.all(model.family.in_range(y, k)), 0, jnp.nan)
     size = weights @ jnp.abs(y - shift).reshape(len(y), -1).max(axis=1)
-    unit = jnp.where(size > 0, size if model.name in OF_ERRORS else size.clip(max=1), 1)
-    if model.name in OF_ERRORS:
+    unit = jnp.where(size > 0, size if model.family.of_residuals else size.clip(max=1), 1)
+    if model.family.of_residuals:
         return Start(shift, z, jnp.ones((), y.dtype), unit, jnp.zeros((), bool))
 
     slope, bend = _derivatives(loss, jnp.broadcast_to(z[:, None], (k, len(y))), y, weights)
@@ -105,7 +104,7 @@ def minimize(model: Model, loss: RowLoss, basis: Whitened, y: Array, weights: Ar
     )
     good = (jnp.linalg.norm(step) <= eps ** (1 / 3) * size(theta)) & (hidden <= WORST_ROUNDING * size(theta))
     good &= eps * gain * jnp.diag(H).max() < 0.1
-    if model.name in ("logistic", "softmax", "poisson"):  # a step that moves no z by ½ proves a minimizer
+    if model.family.unbounded_when:  # a step that moves no z by ½ proves a minimizer
         good &= (jnp.abs(step @ Z.T).max() < 0.5) & (hidden < 0.05)
     return Found(jnp.where(good, theta - step, jnp.nan), jnp.where(good, inverse, jnp.nan))
 
