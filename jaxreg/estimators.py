@@ -1,5 +1,6 @@
 """`fit` and `sweep` as scikit-learn estimators."""
 
+from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral
 from typing import Any, Self
@@ -19,8 +20,15 @@ from jaxreg.choices import choose_model, with_penalty
 from jaxreg.errors import InputError
 from jaxreg.families import CUSTOM, FAMILIES
 from jaxreg.folds import read_folds
-from jaxreg.frames import numeric, require_aligned
-from jaxreg.inputs import only_used, read_data, read_features, read_weights
+from jaxreg.frames import (
+    column_labels,
+    column_names,
+    entry_names,
+    numeric,
+    require_aligned,
+    require_column_order,
+)
+from jaxreg.inputs import by_name, only_used, read_data, read_features, read_weights
 from jaxreg.jobs.fit import fit
 from jaxreg.jobs.sweep import sweep
 from jaxreg.model import Model, Params, linear, logistic, softmax
@@ -112,10 +120,17 @@ class _Estimator(BaseEstimator):
             return state
         return state | {"sweep_": path._without_path()}
 
+    def __deepcopy__(self, memo: dict) -> Self:
+        """Unlike a pickle, a copy keeps the whole path."""
+        copy = memo[id(self)] = object.__new__(type(self))
+        vars(copy).update(deepcopy(vars(self), memo))
+        return copy
+
     def _validated(self, X: Any, y: Any, weights: Any, groups: Any, **rules: Any) -> tuple[Any, Any]:
         """scikit-learn's checks, after those on what its conversion to arrays would hide."""
         require_aligned(X=X, y=y, sample_weight=weights, groups=groups, cv=self.cv)
-        X = numeric(X, "X")
+        self._names, X = column_names(X), numeric(X, "X")  # scikit-learn keeps only names that are text
+        require_column_order(entry_names(self.lam), column_labels(y), "lam", "y")
         if weights is not None and y is not None and not issparse(y):
             targets = np.asarray(y)
             if targets.ndim and not (used := read_weights(weights, len(targets)) > 0).all():
@@ -153,8 +168,8 @@ class _Estimator(BaseEstimator):
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
     def _solve(self, model: Model, X: Any, y: Any, weights: Any, **choosing: Any) -> None:
-        if hasattr(self, "feature_names_in_"):
-            X = Named(read_features(X, weights=weights), tuple(self.feature_names_in_))
+        if self._names is not None:
+            X = Named(read_features(X, weights=weights), self._names)
         shared = dict(weights=weights, standardize=self.standardize, tol=self.tol)
         shared |= dict(dtype=self.dtype, device=self.device)
         if self.lam is None:
@@ -172,6 +187,8 @@ class _Estimator(BaseEstimator):
     def _z(self, X: Any) -> np.ndarray:
         """A sparse X is multiplied as it stands, so that prediction has no limit on its size."""
         check_is_fitted(self, "fit_")
+        if not hasattr(self, "feature_names_in_"):
+            X = by_name(X, "X", self.fit_.feature_names)
         dtype = np.float64 if issparse(X) else _FLOATS
         X = validate_data(self, numeric(X, "X"), reset=False, accept_sparse=_SPARSE, dtype=dtype)
         return linear_predictor(Params(self.coef_.T, self.intercept_), X)

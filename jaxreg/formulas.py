@@ -1,4 +1,4 @@
-"""The hand-derived formulas, in plain NumPy. They share no code with the rest of jaxreg, which they check.
+"""The hand-derived formulas, in plain NumPy. They share no arithmetic with the code that they check.
 
 With row weights s, m = Σ s_i, penalty weights p, L1 ratio r and z = X w + b:
 
@@ -12,9 +12,12 @@ Every cost, gradient and Hessian takes `(params, X, y, lam, weights=None)`, wher
 each entry of θ stands for k neighbours. Everything is computed in float64.
 """
 
-from typing import Any, NamedTuple, TypedDict, Unpack
+from typing import Any, NamedTuple, Self, TypedDict, Unpack
 
 import numpy as np
+
+from jaxreg.errors import InputError
+from jaxreg.frames import as_array, require_aligned
 
 Array = np.ndarray
 
@@ -48,7 +51,8 @@ class _Point:
         ratio: float = 0.0,
         intercept: bool = True,
     ) -> None:
-        self.w, b, self.X, self.y = (np.asarray(part, np.float64) for part in (*params, X, y))
+        require_aligned(X=X, y=y, weights=weights)
+        self.w, b, self.X, self.y = (np.asarray(part, np.float64) for part in (*params, as_array(X, "X"), y))
         self.s = np.ones(len(self.X)) if weights is None else np.asarray(weights, np.float64)
         if not self.s.all():  # a row of weight 0 is no row, even if its loss overflows
             self.X, self.y, self.s = (part[self.s != 0] for part in (self.X, self.y, self.s))
@@ -56,6 +60,14 @@ class _Point:
         self.strength = _by_row(p, np.ones_like(self.w)) * np.asarray(lam, np.float64)  # λ p_j
         self.m, self.r, self.one = self.s.sum(), ratio, float(intercept)
         self.z = self.X @ self.w + self.one * b
+
+    def up_to(self, largest: float) -> Self:
+        """This point, unless a target is outside 0 to `largest`."""
+        for value in self.y[(self.y < 0) | (self.y > largest)][:1]:
+            raise InputError(
+                f"y holds {value:g}, and this loss takes 0 to {largest:g}. Number any classes from 0."
+            )
+        return self
 
     def cost(self, losses: Array) -> float:
         penalty = self.strength * (self.r * np.abs(self.w) + (1 - self.r) / 2 * self.w**2)
@@ -112,7 +124,7 @@ def logistic_cost(
     params: Any, X: Any, y: Any, lam: Any, weights: Any = None, **options: Unpack[Options]
 ) -> float:
     """L = −y log f − (1 − y) log(1 − f), with f = sigmoid(z)."""
-    at = _Point(params, X, y, lam, weights, **options)
+    at = _Point(params, X, y, lam, weights, **options).up_to(1)
     return at.cost(at.y * np.logaddexp(0, -at.z) + (1 - at.y) * np.logaddexp(0, at.z))
 
 
@@ -120,7 +132,7 @@ def logistic_gradient(
     params: Any, X: Any, y: Any, lam: Any, weights: Any = None, **options: Unpack[Options]
 ) -> Pair:
     """L′ = f − y, arranged as (1 − y) f − y (1 − f) so that it keeps its digits when f is near 1."""
-    at = _Point(params, X, y, lam, weights, **options)
+    at = _Point(params, X, y, lam, weights, **options).up_to(1)
     return at.gradient((1 - at.y) * _sigmoid(at.z) - at.y * _sigmoid(-at.z))
 
 
@@ -128,7 +140,7 @@ def logistic_hessian(
     params: Any, X: Any, y: Any, lam: Any, weights: Any = None, **options: Unpack[Options]
 ) -> Array:
     """L″ = f (1 − f)."""
-    at = _Point(params, X, y, lam, weights, **options)
+    at = _Point(params, X, y, lam, weights, **options).up_to(1)
     return at.hessian(_sigmoid(at.z) * _sigmoid(-at.z))
 
 
@@ -145,7 +157,7 @@ def softmax_cost(
     params: Any, X: Any, y: Any, lam: Any, weights: Any = None, **options: Unpack[Options]
 ) -> float:
     """L = −log f_y, with f = softmax(z) and y a class number."""
-    at = _Point(params, X, y, lam, weights, **options)
+    at = _Point(params, X, y, lam, weights, **options).up_to(np.shape(params[0])[1] - 1)
     return at.cost(-_log_softmax(at.z) * _one_hot(at))
 
 
@@ -153,7 +165,7 @@ def softmax_gradient(
     params: Any, X: Any, y: Any, lam: Any, weights: Any = None, **options: Unpack[Options]
 ) -> Pair:
     """L′ = f − onehot(y)."""
-    at = _Point(params, X, y, lam, weights, **options)
+    at = _Point(params, X, y, lam, weights, **options).up_to(np.shape(params[0])[1] - 1)
     return at.gradient(np.exp(_log_softmax(at.z)) - _one_hot(at))
 
 
@@ -161,7 +173,7 @@ def softmax_hessian(
     params: Any, X: Any, y: Any, lam: Any, weights: Any = None, **options: Unpack[Options]
 ) -> Array:
     """L″ = diag(f) − f fᵀ."""
-    at = _Point(params, X, y, lam, weights, **options)
+    at = _Point(params, X, y, lam, weights, **options).up_to(np.shape(params[0])[1] - 1)
     f = np.exp(_log_softmax(at.z))
     return at.hessian(f[:, :, None] * (np.eye(f.shape[1]) - f[:, None, :]))
 
@@ -170,7 +182,7 @@ def poisson_cost(
     params: Any, X: Any, y: Any, lam: Any, weights: Any = None, **options: Unpack[Options]
 ) -> float:
     """L = eᶻ − y z."""
-    at = _Point(params, X, y, lam, weights, **options)
+    at = _Point(params, X, y, lam, weights, **options).up_to(np.inf)
     return at.cost(np.exp(at.z) - at.y * at.z)
 
 
@@ -178,7 +190,7 @@ def poisson_gradient(
     params: Any, X: Any, y: Any, lam: Any, weights: Any = None, **options: Unpack[Options]
 ) -> Pair:
     """L′ = eᶻ − y."""
-    at = _Point(params, X, y, lam, weights, **options)
+    at = _Point(params, X, y, lam, weights, **options).up_to(np.inf)
     return at.gradient(np.exp(at.z) - at.y)
 
 
@@ -186,7 +198,7 @@ def poisson_hessian(
     params: Any, X: Any, y: Any, lam: Any, weights: Any = None, **options: Unpack[Options]
 ) -> Array:
     """L″ = eᶻ."""
-    at = _Point(params, X, y, lam, weights, **options)
+    at = _Point(params, X, y, lam, weights, **options).up_to(np.inf)
     return at.hessian(np.exp(at.z))
 
 
@@ -242,7 +254,8 @@ def normal_equation(X: Any, y: Any, lam: float, weights: Any = None, *, penalty_
 
     This is the textbook's formula, and squares the condition number. `jaxreg.fit` does not.
     """
-    m, n = np.shape(X)
+    require_aligned(X=X, y=y, weights=weights)
+    m, n = np.shape(X := as_array(X, "X"))
     design = np.column_stack([np.ones(m), np.asarray(X, np.float64)])
     weighted = design.T * (1.0 if weights is None else np.asarray(weights, np.float64))
     A = np.diag(np.append(0.0, np.ones(n) if penalty_weights is None else penalty_weights))

@@ -1,6 +1,7 @@
 """What a data frame says besides its values: the names and types of its columns, and its row labels."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,19 +12,22 @@ from jaxreg.named import Named
 
 
 def column_labels(table: Any) -> tuple:
-    """A frame's column labels; none for an array. An Arrow table's `columns` are its values."""
-    return tuple(
-        table.column_names if hasattr(type(table), "column_names") else getattr(table, "columns", ())
-    )
+    """A frame's column labels, without the index that pandas leaves in an Arrow table."""
+    if not hasattr(type(table), "column_names"):
+        return tuple(getattr(table, "columns", ()))
+    index = (table.schema.pandas_metadata or {}).get("index_columns", ())
+    return tuple(name for name in table.column_names if name not in index)
 
 
 def column_names(table: Any) -> tuple[str, ...] | None:
-    """A frame's column labels as text, unless they only count the columns."""
+    """A frame's column labels as text, unless they are numbers that only count the columns, or repeat."""
     labels = column_labels(table)
     if labels == tuple(range(len(labels))):
         return None
     names = tuple(map(str, labels))
     name, count = Counter(names).most_common(1)[0]
+    if count > 1 and not any(isinstance(label, str) for label in labels):
+        return None
     if count > 1:
         raise InputError(f"{count} columns are named {name!r}. Rename them so that each can be told apart.")
     return names
@@ -41,6 +45,12 @@ def numeric(table: Any, what: str) -> Any:
     """
     if isinstance(table, Named) or not column_labels(table) or _has_only_floats(table):
         return table
+    labels = column_labels(table)
+    if len(set(labels)) < len(labels):
+        column_names(table)  # only pandas has labels that repeat and yet are no names
+        table = table.set_axis(range(len(labels)), axis=1)
+    elif hasattr(type(table), "column_names"):
+        table = select(table, list(labels))
     frame = nw.from_native(table, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
         raise InputError(
@@ -105,12 +115,12 @@ def entry_names(values: Any) -> tuple[str, ...]:
     return () if labels == tuple(range(len(labels))) else tuple(map(str, labels))
 
 
-def require_column_order(labels: tuple[str, ...], columns: tuple[str, ...] | None, what: str) -> None:
+def require_column_order(labels: tuple[str, ...], columns: Iterable | None, what: str, of: str = "X") -> None:
     """Entries go to the columns by position, so `entry_names` that say otherwise are an error."""
-    position = {column: j for j, column in enumerate(columns or ())} if labels else {}
+    position = {str(column): j for j, column in enumerate(columns or ())} if labels else {}
     for j, label in enumerate(labels):
         if position.get(label, j) != j:
             raise InputError(
-                f"the {what} for {label!r} is at position {j}, but that column of X is at {position[label]}. "
-                "Put them in the columns' order, as with weights[X.columns]."
+                f"the {what} for {label!r} is at position {j}, but that column of {of} is at "
+                f"{position[label]}. Put them in the columns' order, as with weights[{of}.columns]."
             )

@@ -80,7 +80,7 @@ def with_targets(
     """`read_data` for a matrix that has been checked."""
     if len(matrix) == 0:
         raise InputError("X has no rows. Give at least one row of data.")
-    y = y if like is None else _by_name(y, "y", like.target_names)
+    y = y if like is None else by_name(y, "y", like.target_names)
     family = CUSTOM if model is None else model.family
     targets = one_per_row(y if family.classifies else numeric(y, "y"), "y", len(matrix))
     row_weights = read_weights(weights, len(matrix))
@@ -126,7 +126,7 @@ def read_features(
     `in_place`, an array on an accelerator stays there, and a memory-mapped one of integers is not converted.
     A row that has 0 in `weights` may hold anything.
     """
-    X = _by_name(X, "X", names)
+    X = X if n is None else by_name(X, "X", names)
     given, X = column_names(X), numeric(X, "X")
     if hasattr(X, "toarray"):  # a SciPy sparse matrix
         require_memory(8 * X.shape[0] * X.shape[1], f"making the sparse {X.shape} matrix X dense")
@@ -228,9 +228,14 @@ def listing(values: Any, most: int = 8) -> str:
     return ", ".join(map(repr, items[:most])) + rest
 
 
-def _by_name(table: Any, what: str, names: tuple[str, ...] | None) -> Any:
+def by_name(table: Any, what: str, names: tuple[str, ...] | None) -> Any:
     """A frame's columns `names`, in that order. Lacking them, one with no name in text goes by position."""
     given = column_labels(table)
+    if names is None and given != tuple(range(len(given))) and set(given) == set(range(len(given))):
+        raise InputError(
+            f"{what}'s columns are numbered {listing(given)}, and the model takes them by position. "
+            f"Give {what}.sort_index(axis=1), or an array if the order is right."
+        )
     if names is None or given == names:
         return table
     label_of = {str(label): label for label in given}

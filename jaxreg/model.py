@@ -14,7 +14,7 @@ from jax import Array
 from jaxreg.errors import InputError
 from jaxreg.explicit_sharding import with_auto_axes
 from jaxreg.families import FAMILIES, Family, family_of, make_family
-from jaxreg.frames import as_array, require_aligned
+from jaxreg.frames import as_array, column_labels, require_aligned, require_column_order
 from jaxreg.penalties import Penalty, l2
 
 Loss = Callable[[Array, Array], Array]
@@ -63,12 +63,15 @@ class Model:
     def __call__(self, params: Params, X: Any, y: Any, lam: Any, weights: Any = None) -> Array:
         """J: the mean loss plus the penalty on w. The intercept is not penalized."""
         require_aligned(X=X, y=y, weights=weights)
+        require_column_order(self.penalty.labels, column_labels(X), "penalty weight")
         X, y, weights = as_array(X, "X"), as_array(y, "y"), as_array(weights, "weights")
         self.check_targets(y, np.shape(params[0])[1:], weights)
         return with_auto_axes(self._cost, params, X, y, lam, weights)
 
     def _cost(self, params: Params, X: Any, y: Any, lam: Any, weights: Any) -> Array:
         X, y, w = jnp.asarray(X), jnp.asarray(y), jnp.asarray(params[0])
+        if weights is not None and np.ndim(weights) == 0:
+            weights = jnp.full(len(X), weights)
         if y.shape[:1] != X.shape[:1] or (weights is not None and jnp.shape(weights) != X.shape[:1]):
             raise InputError(
                 f"X has {len(X)} rows, and y has shape {y.shape}. Give y and any weights an entry per row."
@@ -90,7 +93,7 @@ class Model:
             expected = z.shape[:1] if family.output_per_class else z.shape
             if y.shape != expected:
                 raise InputError(f"y has shape {y.shape}, but X and the parameters call for {expected}.")
-            y = y if family.output_per_class else y.astype(jnp.result_type(y, z))  # −y wraps in a uint8
+        y = y.astype(int) if y.dtype.kind in "bu" else y  # −y would wrap round
         return jax.vmap(lambda z, y, used: self.loss(jnp.where(used, z, 0), y))(z, y, used)
 
     def check_targets(self, y: Any, outputs: tuple[int, ...], weights: Any = None) -> None:

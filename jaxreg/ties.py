@@ -5,6 +5,7 @@ The usual stable logistic loss, max(z, 0) − z y + log(1 + exp(−|z|)), is smo
 """
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,21 +16,19 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 from jax.lax import stop_gradient
 
 # Primitives that branch, or whose derivative is infinite somewhere, so that 0 · ∞ can arise.
-SINGULAR = frozenset({"abs", "max", "min", "clamp", "sign", "select_n", "cond", "sqrt", "pow", "cbrt"}) | {
-    "reduce_max",
-    "reduce_min",
-    "sort",
-}
-SMOOTH = frozenset({"logaddexp", "softplus", "log_sigmoid"})  # JAX's own: they branch, under an exact rule
+SINGULAR = {"abs", "max", "min", "clamp", "sign", "select_n", "cond", "sort", "reduce_max", "reduce_min"}
+SINGULAR |= {"sqrt", "cbrt", "pow"}
 NUDGE = 64  # units in the last place: enough to survive an addition or two inside the function
 
 
 def can_tie(jaxpr: Jaxpr) -> bool:
     """Whether a traced function has an operation at which autodiff can go wrong."""
+    source = jaxpr.debug_info
+    if source.func_name == "logaddexp" and Path(source.func_filename or "").is_relative_to(jax.__path__[0]):
+        return False  # JAX's own, on which its softplus rests: it branches, under an exact derivative rule
     return any(
         equation.primitive.name in SINGULAR or any(map(can_tie, jaxprs_in_params(equation.params)))
         for equation in jaxpr.eqns
-        if equation.params.get("name") not in SMOOTH
     )
 
 

@@ -30,6 +30,7 @@ CALLS = {
     "check": lambda X, y: jaxreg.check_gradient(cost, None, X, y, params=np.zeros(1)),
     "argmin": lambda X, y: jaxreg.argmin(MODEL, X, y, 1.0),
     "call": lambda X, y: MODEL(jaxreg.Params(np.zeros(1), 0.0), X, y, 1.0),
+    "formula": lambda X, y: jaxreg.formulas.normal_equation(X, y, 1.0),
     "regressor": lambda X, y: Regressor(1.0).fit(X, y),
     "classifier": lambda X, y: Classifier(1.0).fit(X, y > 6),
     "score": lambda X, y: Regressor(1.0).fit(pd.DataFrame({"x": Y}), Y).score(X, y),
@@ -86,3 +87,25 @@ def test_columns_are_found_by_their_labels(frame, a, b):
 def test_a_boolean_column_does_not_make_numpy_hold_objects(frame):
     table = as_array(frame({"x": [0.1, 0.2], "flag": [True, False]}), "X")
     assert table.dtype == np.float64 and table.tolist() == [[0.1, 1], [0.2, 0]]
+
+
+def test_numbered_columns_in_another_order_are_found_or_refused():
+    frame = pd.DataFrame(np.c_[Y, Y**2])
+    for fitted in (jaxreg.fit(MODEL, frame, Y), Regressor(1.0).fit(frame, Y)):
+        with pytest.raises(InputError, match="numbered 1, 0"):
+            fitted.predict(frame[[1, 0]])
+    frame.columns = [10, 20]
+    fitted = Regressor(1.0).fit(frame, Y)
+    assert fitted.predict(frame[[20, 10]]) == pytest.approx(fitted.predict(frame))
+
+
+def test_numbers_that_repeat_and_a_stored_index_name_no_feature():
+    twice = pd.concat([pd.DataFrame(np.c_[Y]), pd.DataFrame(np.c_[Y > 4])], axis=1)
+    assert jaxreg.fit(MODEL, twice, Y, 0).params.w == pytest.approx([1, 0], abs=1e-9)
+    fit = jaxreg.fit(MODEL, pa.table(X.set_axis([5, 3, 9, 1, 2, 7])), Y, 0)
+    assert fit.feature_names == ("x",) and fit.params.w == pytest.approx([2])
+
+
+def test_a_lam_for_each_target_in_another_order_is_refused():
+    with pytest.raises(InputError, match="lam for 'v' is at position 0"):
+        jaxreg.fit(MODEL, X, pd.DataFrame({"u": Y, "v": Y}), pd.Series({"v": 1.0, "u": 0.0}))

@@ -148,3 +148,12 @@ def test_labels_may_be_of_any_integer_type(dtype):
     assert jaxreg.logistic()(PARAMS, X, Y.astype(dtype), 1.0) == pytest.approx(
         formulas.logistic_cost(PARAMS, X, Y, 1.0)
     )
+
+
+def test_an_own_loss_gets_unsigned_labels_as_signed_and_a_number_is_every_rows_weight():
+    model = jaxreg.Model(lambda z, y: jax.nn.softplus(-(2 * y - 1) * z))
+    assert model(PARAMS, X, Y.astype(np.uint8), 2.0, 2) == pytest.approx(
+        formulas.logistic_cost(PARAMS, X, Y, 1)
+    )
+    with pytest.raises(InputError, match="takes 0 to 1"):
+        formulas.logistic_cost(PARAMS, X, 2 * Y - 1, 1.0)

@@ -7,6 +7,7 @@ import pytest
 
 import jaxreg
 from jaxreg import InputError, Model
+from jaxreg.ties import can_tie
 
 X, Y = np.array([[2.0, 3, 4, 1, -1]]).T, np.array([0.0, 0, 0, 1, 1])
 
@@ -18,6 +19,16 @@ def stable_logistic(z, y):
 @pytest.mark.parametrize(("penalty", "w"), [(jaxreg.l2(), -0.67833176), (jaxreg.l1(), -0.58029147)])
 def test_a_fit_does_not_stop_where_autodiff_is_wrong(penalty, w, either_route):
     assert jaxreg.fit(Model(stable_logistic, penalty, False), X, Y).params.w == pytest.approx([w], abs=1e-6)
+
+
+def test_a_helper_of_the_users_own_is_not_trusted_for_its_name():
+    @jax.jit
+    def logaddexp(z):
+        return stable_logistic(z, 0.0)
+
+    fit = jaxreg.fit(Model(lambda z, y: logaddexp(z) - z * y, intercept=False), X, Y)
+    assert fit.params.w == pytest.approx([-0.67833176])
+    assert not can_tie(jax.make_jaxpr(jax.nn.log_sigmoid)(1.0).jaxpr)
 
 
 def test_an_answer_at_the_tie_itself_is_found(either_route):

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxreg.errors import InputError
 from jaxreg.folds import read_folds
+from jaxreg.frames import column_labels, entry_names, require_column_order
 from jaxreg.inputs import read_nonnegative
 from jaxreg.jobs import survey
 from jaxreg.jobs.path import make_path
@@ -35,6 +36,7 @@ def fit(
     `ConvergenceError` where there is no minimizer, or none is found within `tol` (by default 1e-6).
     """
     wanted = read_nonnegative(lam, "lam")
+    require_column_order(entry_names(lam), column_labels(y), "lam", "y")
     with open_task(model, X, y, weights, standardize, tol, dtype, device, mesh) as task:
         if wanted.ndim and (not model.family.is_quadratic or wanted.shape != task.outputs):
             raise InputError(

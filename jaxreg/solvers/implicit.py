@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from jaxreg.errors import InputError
 from jaxreg.explicit_sharding import with_auto_axes
-from jaxreg.frames import as_array, column_names, require_aligned, require_column_order
+from jaxreg.frames import as_array, column_labels, entry_names, require_aligned, require_column_order
 from jaxreg.limits import require_memory
 from jaxreg.model import Model, Params
 from jaxreg.rows.precision import usual_promotion
@@ -42,12 +42,15 @@ def argmin(model: Model, X: Any, y: Any, lam: Any, weights: Any = None) -> Param
     if not model.penalty.is_smooth:
         raise InputError(f"argmin needs an L2 penalty, and the model is {model!r}. Use jaxreg.fit for L1.")
     require_aligned(X=X, y=y, weights=weights)
-    require_column_order(model.penalty.labels, column_names(X), "penalty weight")
+    require_column_order(model.penalty.labels, column_labels(X), "penalty weight")
+    require_column_order(entry_names(lam), column_labels(y), "lam", "y")
     X, y, weights = as_array(X, "X"), as_array(y, "y"), as_array(weights, "weights")
     outputs = model.counted_outputs(y, weights)
     model.check_targets(y, outputs, weights)
     X, y, lam = _as_array(X, "X"), _as_array(y, "y"), _as_array(lam, "lam")
     weights = None if weights is None else _as_array(weights, "weights")
+    if weights is not None and weights.ndim == 0:
+        weights = jnp.broadcast_to(weights, X.shape[:1])
     _check_shapes(model, outputs, X, y, lam, weights)
     with usual_promotion():
         model = snapshot(

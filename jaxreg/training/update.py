@@ -14,9 +14,8 @@ from jax.lax import stop_gradient
 from jaxreg.model import Params
 
 Evaluate = Callable[[Any], tuple[Array, Any]]  # parameters -> J and its gradient
-# A bare b within a longer name, as in lora_b, may as well mean "the second matrix".
-_SURE_NAME = re.compile(r"b_?\d*|(.*_)?(bias|biases|intercept)(_?\d+|_.+)?")
-_LIKELY_NAME = re.compile(r"(.*_)?b(_?\d+|_.+)?")
+_INTERCEPT_NAME = re.compile(r"(.*_)?(b|bias|biases|intercept)(_?\d+|_.+)?")
+_MATRIX_NAME = re.compile(r"(.*_)?(w|weight|lora)\d*_b(_.+)?")  # the second of two, even if it has one row
 
 
 class Setting(NamedTuple):
@@ -128,10 +127,8 @@ def weights_of(params: Any, decays: tuple[bool, ...] | None = None) -> Any:
         if _is_layer(node):
             return type(node)([node[0], jnp.zeros_like(node[1])])
         name, long_axes = jax.tree_util.keystr(path[-1:], simple=True), sum(size > 1 for size in node.shape)
-        named = (long_axes <= 1 and _SURE_NAME.fullmatch(name)) or (
-            node.ndim <= 1 and _LIKELY_NAME.fullmatch(name)
-        )
-        return jnp.zeros_like(node) if named else node
+        is_matrix = long_axes > 1 or (node.ndim > 1 and _MATRIX_NAME.fullmatch(name))
+        return jnp.zeros_like(node) if _INTERCEPT_NAME.fullmatch(name) and not is_matrix else node
 
     return jax.tree.map_with_path(without_intercept, params, is_leaf=_is_layer)
 

@@ -1,3 +1,4 @@
+import copy
 import pickle
 
 import numpy as np
@@ -124,5 +125,6 @@ def test_a_pickle_leaves_out_a_large_path(per_target):
     assert_allclose(again.predict(wide), fitted.predict(wide), rtol=0)
     assert_allclose(again.sweep_.best.params.w, fitted.coef_.T, rtol=0)
     assert repr(again.sweep_) == repr(fitted.sweep_) and len(fitted.sweep_.params.w) >= 100
+    assert_allclose(copy.deepcopy(fitted).sweep_.params.w, fitted.sweep_.params.w, rtol=0)
     with pytest.raises(jaxreg.InputError, match="Fit again"):
         _ = again.sweep_.params

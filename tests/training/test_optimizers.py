@@ -273,7 +273,14 @@ def test_a_plain_functions_rows_may_have_any_shape():
 
 
 def test_a_matrix_is_no_intercept_whatever_its_name():
-    shapes = {"lora_b": (1, 3), "w_b": (3, 2), "b": (2, 2), "b1": (1, 3), "conv_bias": (3, 1, 1)}
+    shapes = {
+        "lora_b": (1, 3),
+        "w_b": (3, 2),
+        "b": (2, 2),
+        "b_h": (3, 1),
+        "out_b": (1, 3),
+        "conv_bias": (3, 1, 1),
+    }
     kept = weights_of({name: jnp.ones(shape) for name, shape in shapes.items()})
     assert {name for name, leaf in kept.items() if leaf.all()} == {"lora_b", "w_b", "b"}
 
