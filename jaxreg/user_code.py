@@ -8,8 +8,8 @@ import builtins
 import itertools
 import site
 import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from functools import cache
 from importlib import import_module, invalidate_caches
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -46,6 +46,7 @@ class _Neighbours:
     def __init__(self, folder: Path) -> None:
         self.package, self._folder = f"{_PREFIX}{next(_loads)}", str(folder)
         self._is_neighbour = cache(self._lies_beside)
+        self._hidden: dict[str, ModuleType | None] | None = None  # what had the plain names, while loading
         spec = ModuleSpec(self.package, None)
         spec.submodule_search_locations = [self._folder]
         spec.loader_state = self
@@ -60,6 +61,21 @@ class _Neighbours:
         path = Path(str(module.__file__))
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
 
+    @contextmanager
+    def under_plain_names(self) -> Iterator[None]:
+        """For `importlib` and `pickle`, which look in `sys.path` and `sys.modules` for themselves."""
+        self._hidden = {}
+        sys.path.append(self._folder)
+        try:
+            yield
+        finally:
+            sys.path.remove(self._folder)
+            for name, module in self._hidden.items():
+                sys.modules.pop(name, None)
+                if module is not None:
+                    sys.modules[name] = module
+            self._hidden = None
+
     def _import(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> ModuleType:
@@ -67,6 +83,11 @@ class _Neighbours:
         if level or not self._is_neighbour(top):
             return builtins.__import__(name, globals, locals, fromlist, level)
         module = builtins.__import__(f"{self.package}.{name}", globals, locals, fromlist)
+        if self._hidden is not None:
+            for private in [key for key in list(sys.modules) if key.startswith(f"{self.package}.")]:
+                plain = private.partition(".")[2]
+                self._hidden.setdefault(plain, sys.modules.get(plain))
+                sys.modules[plain] = sys.modules[private]
         return module if fromlist else import_module(f"{self.package}.{top}")
 
     def _lies_beside(self, name: str) -> bool:
@@ -102,9 +123,8 @@ def _run(path: Path) -> ModuleType:
     spec = spec_from_file_location(name, path)
     assert spec is not None
     module = sys.modules[name] = module_from_spec(spec)  # dataclasses look their module up
-    sys.path.append(str(path.parent))  # for `importlib` and `pickle`, which pass `__import__` by
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), neighbours.under_plain_names():
             neighbours.run(module)
     except (Exception, SystemExit) as error:
         del sys.modules[name]
@@ -112,8 +132,6 @@ def _run(path: Path) -> ModuleType:
             f"running {path.name} raised {type(error).__name__}: {error}. Fix the file, and put anything "
             "that should run only as a script under `if __name__ == '__main__':`."
         ) from error
-    finally:
-        sys.path.remove(str(path.parent))
     return module
 
 

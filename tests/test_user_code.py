@@ -71,3 +71,18 @@ def test_a_neighbour_hides_no_installed_package(tmp_path):
         (tmp_path / f"{name}.py").write_text("raise RuntimeError")
     (tmp_path / "mine.py").write_text("import json, pytest")
     assert load_object("mine.py:pytest", tmp_path) is pytest
+
+
+@pytest.mark.parametrize("module", ["helper", "parts.deep"])
+@pytest.mark.parametrize("first", ["import {}", ""])
+def test_a_neighbours_object_can_be_unpickled_while_loading(module, first, tmp_path):
+    (tmp_path / "parts").mkdir()
+    pickled = f"c{module}\nCfg\n(tR.".encode()
+    (tmp_path / "mine.py").write_text(
+        f"import pickle\n{first.format(module)}\ncfg = pickle.loads({pickled!r})\n"
+        f"import {module}\nfound = cfg.value, isinstance(cfg, {module}.Cfg)"
+    )
+    for value in (1, 2):
+        (tmp_path / f"{module.replace('.', '/')}.py").write_text(f"class Cfg: value = {value}")
+        assert load_object("mine.py:found", tmp_path) == (value, True)
+    assert module not in sys.modules
