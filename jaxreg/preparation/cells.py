@@ -40,8 +40,9 @@ def kind_of(table: Table, name: str) -> tuple[Kind, str]:
         return "nested", ""
     filled = table.text(name).drop_nulls()
     cells = _sample(filled) or _sample(filled.unique(maintain_order=True))
-    if not cells:
-        return "empty", ""
+    if not cells:  # only words such as NA and None, which are labels once the user has named the gaps
+        spelled = {spelling.tidy(cell).lower() for cell in filled.unique()} - spelling.SURE_GAPS
+        return "text" if spelled and table.gaps is not None else "empty", ""
     numbers = [cell for cell in cells if spelling.is_number(cell)]
     words = set(cells) - set(numbers)
     if len(words) <= FEW:

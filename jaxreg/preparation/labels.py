@@ -54,6 +54,13 @@ def possible_gaps(table: Table, levels: Iterable[str]) -> list[str]:
     return [level for level in levels if table.gaps is None and level.lower() in spelling.GAP_WORDS]
 
 
+def label_or_gap(table: Table, name: str, labels: Labels, doubtful: list[str]) -> InputError:
+    return InputError(
+        f"{table.cell(name, labels.first_row(doubtful[0]))}, which could be a label or a gap. Give "
+        f"--gaps {','.join(doubtful)!r} if it is a gap, or --gaps '' if it is a label."
+    )
+
+
 def settled(
     table: Table, name: str, labels: Labels, keep: np.ndarray, spellings: Spellings | None, picks_rows: bool
 ) -> tuple[Labels, list[str]]:
@@ -67,10 +74,7 @@ def settled(
             labels = labels.renamed(dict.fromkeys(doubtful))
             counts = labels.counts(keep)
         elif picks_rows:
-            raise InputError(
-                f"{table.cell(name, labels.first_row(doubtful[0]))}, which could be a label or a gap. Give "
-                f"--gaps {','.join(doubtful)!r} if it is a gap, or --gaps '' if it is a label."
-            )
+            raise label_or_gap(table, name, labels, doubtful)
         else:
             notes.append(f"{name!r}: {listing(doubtful)} is kept as a label; --gaps makes it a gap.")
     commonest_first = sorted(counts, key=lambda level: -counts[level])

@@ -104,9 +104,9 @@ def _read(
     judged = not (chosen or categorical)
     if judged and name in table.row_labels:
         return "it only labels the rows"
-    if kind in _UNUSABLE and not (categorical and kind == "date"):
+    if kind in _UNUSABLE and not (categorical and kind != "nested"):
         return _UNUSABLE[kind]
-    if kind == "number" and not categorical:
+    if kind == "number" and not (categorical or name in table.categories):
         remedy = "Correct or empty the cell, --drop the column, or fit it as labels with --categorical."
         values, decimal = cells.read_numbers(table, name, unit, remedy=remedy)
         if values.has_nulls() and gaps(values)[keep].all():

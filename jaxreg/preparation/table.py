@@ -28,6 +28,7 @@ class Table:
     sheet: str | None = None  # if the user chose one
     has_header: bool = True
     row_labels: tuple[str, ...] = ()  # the columns that only number or name the rows
+    categories: tuple[str, ...] = ()  # those that the file itself marks as labels, numbers or not
     notes: tuple[str, ...] = ()  # what the reader decided
 
     def __len__(self) -> int:

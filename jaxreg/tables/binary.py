@@ -2,12 +2,14 @@
 
 import re
 import zipfile
+from base64 import b64decode
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 lazy import fastexcel
+lazy import pyarrow as pa
 lazy from pyarrow import parquet
 
 from jaxreg.errors import InputError
@@ -32,12 +34,13 @@ def read_parquet(path: Path, reading: Reading) -> Table:
     with parquet.ParquetFile(path) as file:  # not polars' reader, which a damaged file can make abort
         cells = file.metadata.num_rows * file.metadata.num_columns
         require_memory(PARQUET_CELL_BYTES * cells, f"reading the {cells:,} cells of {path}")
-        stored = file.read()
+        stored, categories = file.read(), _categories(file)
     stored.validate(full=True)
     columns, names = [pl.Series(column) for column in stored.columns], list(map(tidy, stored.column_names))
-    table = trimmed(str(path), columns, names, _row, [], spaced=False)
+    table = trimmed(str(path), columns, names, _row, [], reading, spaced=False)
     index = (stored.schema.pandas_metadata or {}).get("index_columns", [])
-    return replace(table, row_labels=(*table.row_labels, *(tidy(n) for n in index if isinstance(n, str))))
+    row_labels = (*table.row_labels, *(tidy(n) for n in index if isinstance(n, str)))
+    return replace(table, row_labels=row_labels, categories=categories)
 
 
 def read_numpy(path: Path, reading: Reading) -> Table:
@@ -66,7 +69,7 @@ def read_numpy(path: Path, reading: Reading) -> Table:
         require_width(str(path), len(columns) + matrix.shape[1])
         columns += _columns(matrix)
         names += [name] if matrix.shape[1] == 1 else [f"{name}{j + 1}" for j in range(matrix.shape[1])]
-    return trimmed(str(path), columns, None if "" in arrays else names, _row, [])
+    return trimmed(str(path), columns, None if "" in arrays else names, _row, [], reading)
 
 
 def read_workbook(path: Path, reading: Reading) -> Table:
@@ -109,15 +112,18 @@ def read_workbook(path: Path, reading: Reading) -> Table:
                 typed += body[j].filter(truth.is_null()).drop_nulls().head(HEAD_ROWS).to_list()
                 body[j] = _beyond_doubt(body[j], truth.is_not_null())
         decimal = decimal_mark(typed)
-    table = trimmed(
-        str(path),
-        body,
-        layout.names,
-        lambda row: _row(layout.start + row),
-        notes,
-        predicting=reading.predicting,
-    )
+    table = trimmed(str(path), body, layout.names, lambda row: _row(layout.start + row), notes, reading)
     return replace(table, decimal=decimal, usual_decimal=None if has_commas else ".", sheet=reading.sheet)
+
+
+def _categories(file: parquet.ParquetFile) -> tuple[str, ...]:
+    """The columns saved as categories. Those of numbers come back plain, so only the metadata tells."""
+    described = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
+    names = [c.get("field_name", c["name"]) for c in described if c.get("pandas_type") == "categorical"]
+    if written := (file.metadata.metadata or {}).get(b"ARROW:schema"):
+        schema = pa.ipc.read_schema(pa.py_buffer(b64decode(written)))
+        names += [field.name for field in schema if pa.types.is_dictionary(field.type)]
+    return tuple(dict.fromkeys(tidy(str(name)) for name in names))
 
 
 def _columns(matrix: np.ndarray) -> list[pl.Series]:

@@ -23,6 +23,7 @@ class Reading:
     predicting: bool = False  # the rows need no target, so one that is all gaps counts too
     labels: tuple[str, ...] = ()  # the columns that hold labels, where 1.10 is not 1.1
     targets: tuple[str, ...] = ()  # those that may turn out to
+    levels: tuple[str, ...] = ()  # the labels in training: a row called by one is data, even by Total
     names: tuple[str, ...] = ()  # a row with all these is the header
     decimal_commas: bool = False  # the training file had them
     usual_sheet: str | None = None  # the one to read, if the workbook has it

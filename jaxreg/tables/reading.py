@@ -63,6 +63,7 @@ def read_like(
     known = replace(
         reading,
         labels=tuple(column.name for column in whole.columns if column.levels is not None),
+        levels=tuple(level for column in whole.columns for level in column.levels or ()),
         names=tuple(column.name for column in whole.columns if whole.has_header),
         decimal_commas=whole.has_decimal_commas,
         usual_sheet=whole.sheet,

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from jaxreg.errors import InputError
-from jaxreg.preparation.spelling import is_gap, is_number, unit_of
+from jaxreg.preparation.spelling import is_gap, is_number, tidy, unit_of
 
 SPACES = " "
 WIDE_SPACES = "  "  # aligned columns whose values hold single spaces
@@ -33,14 +33,20 @@ def split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def choose(lines: list[str]) -> str:
-    """The separator that gives the lines one width, and leaves no two values in one cell."""
+def choose(lines: list[str], names: tuple[str, ...] = ()) -> str:
+    """The separator that gives the lines one width, and leaves no two values in one cell.
+
+    `names` are those of the columns in training.
+    """
     for line in lines[:1]:
         if hint := re.fullmatch(r'"?sep=(.)"?\s*', line):  # Excel's way of saying it
             return read_separator(hint[1])
     values = [line for line in lines[1:] if not is_gap(line)]
     if "," in "".join(values) and "," not in lines[0] and all(is_number(v) or unit_of(v) for v in values):
         return ";"  # one named column, whose commas are part of its numbers
+    units = set(map(unit_of, values))
+    if len(units) == 1 and "" not in units and _is_one_name(lines[0], names):
+        return ";"  # one named column, whose spaces come before its unit
     scores = {separator: _score(lines, separator) - handicap for separator, handicap in HANDICAPS.items()}
     best = max(scores, key=scores.__getitem__)
     return best if scores[best] > 0 else ","
@@ -50,6 +56,11 @@ def usual_width(rows: list[list[str]]) -> int:
     """The number of cells in a row of the table itself, as against titles and footnotes."""
     widths = Counter(map(len, rows[len(rows) // 2 :]))
     return max(widths, key=lambda width: (widths[width] * width, width), default=0)
+
+
+def _is_one_name(line: str, names: tuple[str, ...]) -> bool:
+    name = tidy(line).strip('"').casefold()
+    return name in map(str.casefold, names) or not any(separator in name for separator in HANDICAPS)
 
 
 def _score(lines: list[str], separator: str) -> float:

@@ -9,7 +9,7 @@ from jaxreg.errors import InputError
 from jaxreg.families import FAMILIES, Family
 from jaxreg.inputs import listing
 from jaxreg.preparation import Column, Spellings, cells, spelling
-from jaxreg.preparation.labels import Labels, matched, read_labels, settled
+from jaxreg.preparation.labels import Labels, label_or_gap, matched, possible_gaps, read_labels, settled
 from jaxreg.preparation.table import Table, counted
 
 CLASSIFIERS = tuple(name for name, family in FAMILIES.items() if family.classifies)
@@ -49,7 +49,7 @@ def read_targets(
             raise InputError(f"the target {name!r} holds dates. Convert them to numbers, such as days.")
         columns = [Column(name, (), unit=unit) for name, (_, unit) in zip(names, kinds, strict=True)]
         found = _from_numbers(table, columns, model_name)
-        if not found.classes or _count_spellings(table, names[0], found.keep) <= found.classes:
+        if not found.classes or not _loses_classes(table, names[0], found, model_name):
             return _reported(table, found, notes)
     by_value = table.columns[names[0]].dtype.is_numeric()
     column = Column(names[0], (), spellings=spellings, by_value=by_value)
@@ -81,6 +81,8 @@ def _reported(table: Table, found: Targets, notes: list[str]) -> Targets:
 def _from_labels(
     table: Table, column: Column, labels: Labels, model_name: str | None, notes: list[str]
 ) -> Targets:
+    if doubtful := possible_gaps(table, labels.levels):  # even among numbers, since these are labels
+        raise label_or_gap(table, column.name, labels, doubtful)
     labels, decisions = settled(
         table, column.name, labels, labels.codes >= 0, column.spellings, picks_rows=True
     )
@@ -115,8 +117,13 @@ def _from_numbers(table: Table, columns: list[Column], model_name: str | None) -
     return Targets(y, keep, model_name, len(classes), written)
 
 
-def _count_spellings(table: Table, name: str, keep: np.ndarray) -> int:
-    """As classes, 1.1 and 1.10 are two, though 1 and 1.0 are one."""
-    return len(
-        {spelling.label_key(level.replace(",", ".")) for level in read_labels(table, name).counts(keep)}
-    )
+def _loses_classes(table: Table, name: str, found: Targets, model_name: str | None) -> bool:
+    """Whether reading classes as numbers merges or drops any.
+
+    1.1 and 1.10 are two, though 1 and 1.0 are one. NA is one if the user asked for classes, and named
+    the gaps without it.
+    """
+    labels = read_labels(table, name)
+    spelled = {spelling.label_key(level.replace(",", ".")) for level in labels.counts(found.keep)}
+    words = [level for level in labels.counts(~found.keep) if not spelling.is_number(level)]
+    return len(spelled) > found.classes or (bool(words) and model_name is not None and table.gaps is not None)

@@ -50,7 +50,7 @@ def read_text(path: Path, reading: Reading) -> Table:
     encoding = next(marked, reading.encoding or "utf-8")
     head = _head(path, encoding)
     given = reading.separator
-    separator = separators.choose(head) if given is None else separators.read_separator(given)
+    separator = separators.choose(head, reading.names) if given is None else separators.read_separator(given)
     records = list(_records(path, iter(head), separator, whole=False))
     rows = [row for _, row in records]
     layout = find_layout(rows, reading, str(path), lambda i: f"line {records[i][0]}")
@@ -59,8 +59,8 @@ def read_text(path: Path, reading: Reading) -> Table:
     sample = [row for row in rows[layout.start :] if len(row) >= _needed(layout)]
     labels = layout.positions(reading.labels) if layout.names else set()
     decimal = reading.decimal or _decimal_mark(sample, labels)
-    # Commas between cells suggest decimal points. One column has none, so it follows the training file.
-    usual = "." if separator == "," and not (layout.width == 1 and reading.decimal_commas) else None
+    # Commas between cells suggest decimal points. One column has none, so it suggests nothing.
+    usual = "." if separator == "," and layout.width > 1 else None
     first_line = records[layout.start][0] if layout.start < len(records) else len(head) + 1
 
     frame, notes = None, list(layout.notes)
@@ -85,9 +85,7 @@ def read_text(path: Path, reading: Reading) -> Table:
             f"line {first_line + row + sum(int(column.str.count_matches(chr(10)).sum()) for column in above)}"
         )
 
-    table = trimming.trimmed(
-        str(path), frame.get_columns(), layout.names, place, notes, predicting=reading.predicting
-    )
+    table = trimming.trimmed(str(path), frame.get_columns(), layout.names, place, notes, reading)
     return replace(table, decimal=decimal, usual_decimal=usual)
 
 

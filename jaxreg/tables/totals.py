@@ -12,7 +12,8 @@ import polars as pl
 
 from jaxreg.inputs import LARGEST
 from jaxreg.preparation.cells import bare_numbers, plain_digits
-from jaxreg.preparation.spelling import ANY_UNIT, is_gap, is_number, tidy
+from jaxreg.preparation.spelling import ANY_UNIT, is_gap, is_number, label_key, tidy
+from jaxreg.tables.options import Reading
 
 MOST_CLOSING_ROWS = 20
 JUDGED_COLUMNS = 100  # from each end of a wider table
@@ -52,22 +53,28 @@ def is_total(cells: Sequence[str]) -> bool:
     )
 
 
-def subtotals(columns: list[pl.Series]) -> np.ndarray:
+def subtotals(columns: list[pl.Series], reading: Reading) -> np.ndarray:
     """The rows labelled `Subtotal`, or `East Total` below `East`, that sum the rows since the last such."""
     first = columns[0]
     if first.dtype != pl.String or not first.str.contains("(?i)total").any():
         return np.array([], int)
-    labels = first.str.strip_chars().str.to_lowercase().replace("", None)
+    labels = _folded(first).replace("", None)
     named = labels.str.contains(r"^sub-?total\b") | (labels == labels.forward_fill().shift() + " total")
     ends = named.arg_true().to_numpy().astype(int)
-    return ends[_sums_up(_figures(columns, np.arange(ends[-1] + 1), ends), 1)] if len(ends) else ends
+    if not len(ends):
+        return ends
+    figures = _figures(columns, np.arange(ends[-1] + 1), ends)
+    others = np.ones(len(labels), bool)
+    others[ends[_sums_up(figures, 0)]] = False  # a sum of zeros proves nothing either way
+    ends = ends[_sums_up(figures, 1)]
+    return ends[~_name_data(first[ends], first.filter(others), reading)]
 
 
-def closing_rows(columns: list[pl.Series], rows: np.ndarray, predicting: bool) -> list[tuple[int, str]]:
+def closing_rows(columns: list[pl.Series], rows: np.ndarray, reading: Reading) -> list[tuple[int, str]]:
     """The last of `rows` that are not data, from the bottom up, each with what it is."""
     found = []
     for end in range(len(rows), max(1, len(rows) - MOST_CLOSING_ROWS), -1):
-        if (what := _closing(columns, rows[:end], predicting)) is None:
+        if (what := _closing(columns, rows[:end], reading)) is None:
             break
         found.append((int(rows[end - 1]), what))
     while found and found[-1][1] == _UNSURE:
@@ -80,42 +87,61 @@ def words_in(columns: list[pl.Series], row: int) -> list[str]:
     return [cell for cell in cells if cell and not is_gap(cell) and not is_number(cell)]
 
 
-def _closing(columns: list[pl.Series], rows: np.ndarray, predicting: bool) -> str | None:
+def _folded(labels: pl.Series) -> pl.Series:
+    return labels.str.strip_chars().str.to_lowercase()
+
+
+def _name_data(labels: pl.Series, others: pl.Series, reading: Reading) -> np.ndarray:
+    """Which `labels` are known to name rows of data: in training, or among the `others` in their column."""
+    known = {label_key(level) for level in reading.levels}
+    trained = np.array([label_key(tidy(label)) in known for label in labels], bool)
+    return trained | _folded(labels).is_in(_folded(others.unique()).implode()).to_numpy()
+
+
+def _closing(columns: list[pl.Series], rows: np.ndarray, reading: Reading) -> str | None:
     """What the last of `rows` is, if it is not data."""
     row = int(rows[-1])
     if not (words := words_in(columns, row)):
-        return "a sum" if _is_bare_sum(columns, rows) else None
-    first, label = words[0], words[0].strip("*:. ")
-    column = next(column for column in columns if column.dtype == pl.String and column[row] == first)
-    once = (column == first).sum() == 1
-    if is_total(words) or (once and re.fullmatch(f"{_SUM}|{_MEAN}", label, re.IGNORECASE)):
+        return "a sum" if not reading.predicting and _is_bare_sum(columns, rows) else None
+    label = next(word for word in words if is_total([word])) if is_total(words) else words[0]
+    column = next(column for column in columns if column.dtype == pl.String and column[row] == label)
+    what = _labelled(columns, rows, label, column is columns[0], reading.predicting)
+    return None if what is None or _name_data(column[[row]], column[rows[:-1]], reading)[0] else what
+
+
+def _labelled(
+    columns: list[pl.Series], rows: np.ndarray, label: str, is_first: bool, predicting: bool
+) -> str | None:
+    """What the last of `rows` would be, if its `label` named no data."""
+    row, word = int(rows[-1]), label.strip("*:. ")
+    if is_total([label]) or re.fullmatch(f"{_SUM}|{_MEAN}", word, re.IGNORECASE):
         figures = _figures(columns, rows, np.array([len(rows) - 1]))
         if _sums_up(figures, 2)[0]:
             return "a total"
         # One number near its column's mean is common in real rows, so it takes the word to prove it.
-        if _averages(figures, 1 if re.fullmatch(_MEAN, label, re.IGNORECASE) else 2):
+        if _averages(figures, 1 if re.fullmatch(_MEAN, word, re.IGNORECASE) else 2):
             return "a mean"
-    alone = column is columns[0] and not any(
-        str(c[row] if c[row] is not None else "").strip() for c in columns[1:]
-    )
-    # A label and gaps are a row to predict, unless it is set apart, or reads as `Source: …`, or is no number.
-    surely = (
-        not predicting or rows[-2] < row - 1 or re.match(r"\*|\w+: ", first) or is_number(column[0] or "")
-    )
-    if once and alone and surely and len(columns) > 2:
+    alone = is_first and not any(str(c[row] if c[row] is not None else "").strip() for c in columns[1:])
+    # A label and gaps are a row to predict, unless it is set apart or reads as `Source: …`.
+    surely = not predicting or rows[-2] < row - 1 or re.match(r"\*|\w+: ", label)
+    if alone and surely and len(columns) > 2:
         return "a note"
-    return _UNSURE if once and (is_total(words) or re.fullmatch(_STATISTIC, label, re.IGNORECASE)) else None
+    return _UNSURE if is_total([label]) or re.fullmatch(_STATISTIC, word, re.IGNORECASE) else None
 
 
 def _sums_up(figures: _Figures, least_terms: int) -> np.ndarray:
-    """For each block, whether its last row has the sums: of most columns, or of one beyond coincidence."""
-    last, sums, _, terms, largest, _ = figures
+    """For each block, whether its last row has the sums: of most columns, or of one beyond coincidence
+    if most of the numbers do not contradict it."""
+    last, sums, counts, terms, largest, _ = figures
     agree = np.isclose(last, sums, ROUNDING)
     mostly = _in_most_columns(agree, last) & (agree & (terms >= least_terms)).any(axis=-1)
     # On a line with too few cells, the sum of the last column stands further left.
-    agree[..., -1] |= np.isnan(last[..., -1]) & np.isclose(last, sums[..., -1:], ROUNDING).any(axis=-1)
+    shifted = np.isnan(last[..., -1:]) & np.isclose(last, sums[..., -1:], ROUNDING)
+    explained = agree | shifted | np.isclose(last, sums / np.maximum(counts, 1), ROUNDING)
+    contradicted = _in_most_columns(np.isfinite(last) & ~explained, last)
+    agree[..., -1] |= shifted.any(axis=-1)
     surely = (agree & (terms > 2) & (np.abs(sums) > NO_COINCIDENCE * largest)).any(axis=-1)
-    return (mostly | surely).any(axis=-1)
+    return (mostly | (surely & ~contradicted)).any(axis=-1)
 
 
 def _averages(figures: _Figures, least_columns: int) -> bool:

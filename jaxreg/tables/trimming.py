@@ -9,6 +9,7 @@ import polars as pl
 from jaxreg.errors import InputError
 from jaxreg.preparation.table import Table, counted, require_distinct
 from jaxreg.tables import totals
+from jaxreg.tables.options import Reading
 
 MOST_COLUMNS = 100_000
 _ROW_LABELS = re.compile(r"|#|unnamed: 0(?:\.\d+)*|row\.?names|__index_level_\d+__", re.IGNORECASE)
@@ -28,8 +29,8 @@ def trimmed(
     names: list[str] | None,
     place: Callable[[int], str],
     notes: list[str],
+    reading: Reading,
     *,
-    predicting: bool = False,
     spaced: bool = True,
 ) -> Table:
     """A `Table` of the rows and columns that hold data. `place` goes by the rows as they are given here.
@@ -38,14 +39,14 @@ def trimmed(
     """
     require_width(source, len(columns))
     rows = _filled_rows(columns) if spaced or not columns else np.arange(len(columns[0]))
-    if predicting and len(columns) == 1 and len(rows):  # in one column, a gap leaves an empty line
+    if reading.predicting and len(columns) == 1 and len(rows):  # in one column, a gap leaves an empty line
         rows = np.arange(rows[0], rows[-1] + 1)
     if len(rows) and (empty := int(rows[-1] - rows[0] + 1 - len(rows))):
         notes = [*notes, f"Skipped {counted(empty, 'empty row')} within the table."]
-    if columns and len(subtotals := totals.subtotals(columns)):
+    if columns and len(subtotals := totals.subtotals(columns, reading)):
         notes = [*notes, f"Skipped {counted(len(subtotals), 'subtotal')}, from {place(int(subtotals[0]))}."]
         rows = np.setdiff1d(rows, subtotals)
-    for row, what in totals.closing_rows(columns, rows, predicting):
+    for row, what in totals.closing_rows(columns, rows, reading):
         notes = [*notes, f"Skipped {place(row)}, {what}."]
         rows = rows[:-1]
     if not len(rows):
@@ -53,7 +54,7 @@ def trimmed(
     if totals.is_total(totals.words_in(columns, int(rows[-1]))):
         notes = [
             *notes,
-            f"Kept {place(int(rows[-1]))} as data: it says total, but is no sum of the rows above.",
+            f"Kept {place(int(rows[-1]))} as data: it says total, but also names data, or is no sum.",
         ]
     if len(rows) <= rows[-1] - rows[0]:
         columns = [column.gather(rows) for column in columns]

@@ -5,8 +5,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import psutil
+import pyarrow as pa
 import pytest
 import xlsxwriter
+from pyarrow import parquet
 
 from jaxreg import InputError
 
@@ -141,3 +143,15 @@ def test_long_columns_keep_their_rows_together(tmp_path, loaded):
     np.savez(tmp_path / "t.npz", x=x, odd=x % 2 == 1, y=y)
     data = loaded(None, "t.npz")
     assert len(data.y) == 149_850 and np.array_equal(data.X, np.c_[data.y, data.y % 2])
+
+
+@pytest.mark.parametrize("writer", ["pandas", "arrow"])
+def test_numbers_that_parquet_marks_as_a_category_are_levels(writer, tmp_path, loaded):
+    site, y, path = [1, 1, 2, 2, 30, 30], [1, 1, 5, 5, 2, 2.0], tmp_path / "t.parquet"
+    if writer == "pandas":
+        pd.DataFrame({"site": pd.Categorical(site), "y": y}).to_parquet(path)
+    else:
+        parquet.write_table(pa.table({"site": pa.array(site).dictionary_encode(), "y": y}), path)
+    assert loaded(None, path.name).preparation.feature_names == ("site=1", "site=2", "site=30")
+    as_target = loaded(None, path.name, target=("site",))
+    assert as_target.model_name == "linear" and as_target.y.tolist() == site

@@ -66,3 +66,26 @@ def test_groups_that_are_spelled_alike_are_asked_about(labels, loaded):
         loaded(table(labels), groups="g")
     for spellings, count in [("keep", 3), ("merge", 1)]:
         assert len(set(loaded(table(labels), groups="g", spellings=spellings).groups)) == count
+
+
+@pytest.mark.parametrize("word", ["NA", "None"])
+def test_a_word_among_numbered_classes_is_one_if_it_is_no_gap(word, loaded):
+    content = table(y=f"{word} 1 2")
+    assert loaded(content, model="softmax", reading={"gaps": ()}).y.tolist() == [word, "1", "2"] * 4
+    assert loaded(content, model="softmax", reading={"gaps": (word,)}).y.tolist() == [1, 2] * 4
+    assert loaded(content, model="softmax").y.tolist() == [1, 2] * 4
+
+
+def test_such_a_word_in_a_categorical_target_is_asked_about(loaded):
+    with pytest.raises(InputError, match="--gaps"):
+        loaded(table(y="NA 1 2"), categorical=("y",))
+
+
+@pytest.mark.parametrize(("gaps", "categorical"), [((), ("g",)), ((), ()), (None, ("g",))])
+def test_every_level_may_look_like_a_gap(gaps, categorical, loaded):
+    data = loaded(table("NA None"), reading={"gaps": gaps}, categorical=categorical)
+    assert data.preparation.columns[1].levels == ("NA", "None")
+
+
+def test_an_empty_column_is_left_out_even_as_a_category(loaded):
+    assert "'g' is left out: it is empty." in loaded("x,g,y\n1,,2\n2,,4\n3,,5\n", categorical=("g",)).notes

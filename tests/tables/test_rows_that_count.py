@@ -87,3 +87,16 @@ def test_a_total_is_skipped_only_if_its_numbers_bear_it_out(text, rows, predicti
 def test_a_long_name_with_gaps_is_a_row_to_predict(tmp_path):
     (tmp_path / "t.csv").write_text(BODY + "Bank of New York,,\n")
     assert len(read_table(tmp_path / "t.csv", Reading(predicting=True))) == 5
+
+
+@pytest.mark.parametrize("firm", ["Total", "Eni"])
+def test_one_small_sum_does_not_outweigh_the_other_numbers(firm, loaded):
+    rows = [f"{('Shell', 'BP', firm)[i % 3]},{int(i < 3)},{i}.5,{i % 9}\n" for i in range(29)]
+    assert len(loaded("co,spills,x,y\n" + "".join(rows) + "Total,3,19.2,7.1\n").y) == 30
+
+
+@pytest.mark.parametrize(
+    "body", ["Total,1,2\nb,2,3\nTotal,3,5\n", "Oral Total,4,1\nOral,1,2\nb,4,4\nOral,0,0\nOral Total,9,7\n"]
+)
+def test_a_label_that_names_data_above_is_data_whatever_its_numbers(body, loaded):
+    assert len(loaded("g,x,y\n" + body).y) == body.count("\n")
