@@ -16,6 +16,7 @@ from jaxreg.solvers.sparse.newton import Scales
 from jaxreg.solvers.sparse.passing import PassCost
 from jaxreg.solvers.sparse.path import Path, together
 from jaxreg.solvers.sparse.table import Table
+from jaxreg.solvers.sparse.twins import without_twins
 
 LOCKSTEP = 2e5  # entries of X, or of its Gram matrix, over all the tracks that advance together
 TOGETHER = 4  # tracks that share a pass over a large X
@@ -80,6 +81,7 @@ def _batches(problem: Problem, by_gram: bool) -> tuple[list[Path], list[Columns]
         cost, rows = partial(GramCost, grams, np.array([c.total for c in columns])), 0
     else:
         rows, place = int(problem.train.any(axis=0).sum()), problem.rows.placement
+        columns = without_twins(problem, columns)
         copied = rows < d or (place.is_plain and not place.streams)
         cost = partial(RowCost, Table(problem)) if copied else partial(PassCost, problem)
     targets, k = (problem.k, 1) if linear else (1, problem.k)

@@ -3,6 +3,7 @@
 The step to the minimum of the quadratic model is also the measure of a cell's error.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,9 +81,15 @@ class Round:
     """The cells (G, A) at their `lams`. `output` says which output each variable belongs to."""
 
     def __init__(
-        self, cost: GramCost | RowCost, scales: Scales, output: np.ndarray, lams: np.ndarray, rules: Rules
+        self,
+        cost: GramCost | RowCost,
+        scales: Scales,
+        output: np.ndarray,
+        lams: np.ndarray,
+        rules: Rules,
+        ties: Callable,
     ) -> None:
-        self.cost, self.scales, self.rules = cost, scales, rules
+        self.cost, self.scales, self.rules, self.ties = cost, scales, rules, ties
         self.lasso, self.ridge = lams[..., None] * scales.lasso, lams[..., None] * scales.ridge
         self.outputs = output[:, None] == np.unique(output)
 
@@ -104,7 +111,7 @@ class Round:
             gradient = point.gradient + self.ridge * theta
             noise = rules.eps * (point.noise[..., None] * scales.rms + 2 * np.abs(point.gradient))
             slack = np.where(scales.live, TIE * noise, np.inf)
-            best = tableau.minimize(theta, gradient, self.lasso, slack, 200 if alone else 48)
+            best = tableau.minimize(theta, gradient, self.lasso, slack, self.ties, 200 if alone else 48)
             step = best.theta - theta
             error = self._relative(self._sizes(step), theta)
             fall = -np.sum(gradient * step + self.lasso * (np.abs(best.theta) - np.abs(theta)), axis=-1)

@@ -155,14 +155,16 @@ class Path:
         slope = np.abs(line(self.gradient, lams, last[1], slice(-1, None)))
         return theta, (slope * self.lightness[track] / self.lams[last][..., None]).max(axis=(0, 1)), near
 
-    def _working_set(self, theta: np.ndarray, urge: np.ndarray) -> np.ndarray:
+    def _working_set(self, theta: np.ndarray, urge: np.ndarray, attempt: int) -> np.ndarray:
         """The variables in use and the likeliest to join them. Those that the groups' Hessians share lead."""
         shared, used = np.zeros(len(urge), int), self.free.copy()
         shared[self.ever] = np.count_nonzero(theta[:, theta.shape[1] // 2], axis=0)
         used[self.ever] |= theta.any(axis=(0, 1))
         urge = np.where(used, np.inf, np.fmax(urge, self.missed))
         spare = self.pace.wide * min(len(urge) // 50, self.rows // 5)  # cheaper than a second pass
-        count = np.clip(np.sum(urge > LIKELY), used.sum() + spare, 3 * used.sum() // 2 + FEW + spare)
+        # Ties, such as the twins of columns in use, must all be inside before a cell can be finished.
+        most = (3 * used.sum() // 2 + FEW + spare) * max(1, attempt)
+        count = np.clip(np.sum(urge > LIKELY), used.sum() + spare, most)
         size = len(urge) if len(urge) <= FEW + 1.2 * count else int(count)
         chosen = np.argpartition(-urge, size - 1)[:size]
         return chosen[np.argsort(-shared[chosen], kind="stable")]
@@ -173,20 +175,22 @@ class Path:
         """Improve the `cells` (G, A) on one working set, and check every variable. Returns its steps."""
         here, tol, ever = (track[:, None], cells), self.problem.tol, self.ever
         predicted, urge, near = self._predict(*here)
-        variables = np.flatnonzero(self.free) if null else self._working_set(predicted, urge)
+        attempt = int(self.rounds[here].max())
+        variables = np.flatnonzero(self.free) if null else self._working_set(predicted, urge, attempt)
         p, lams = len(variables), self.lams[here]
         require_memory(32 * len(track) * p**2, f"the curvature of {p:,} weights", "Use a larger lam.")
 
         guess = predicted[..., np.cumsum(ever)[variables] - 1] * ever[variables]
         safe = self.theta[track[:, None, None], near[..., None], variables], self.value[here[0], near]
-        attempt = int(self.rounds[here].max())
         rules = self._rules(len(track) * p * p * (self.rows + p), attempt)
         enough = np.maximum(tol / MARGIN, NEAR / 10 * ~self.wanted[cells])
         # A cell that was near enough, but is still open, needs more digits to tell which variables are zero.
         finer = np.maximum(self.step[here] / 100, rules.eps**0.8 * (attempt < 2))
         aim = np.full(lams.shape, rules.eps**0.75) if null else np.minimum(enough, finer)
         cost = self.cost(self.folds[track], self.targets[track], variables)
-        newton = Round(cost, self.scales.of(track, variables), variables // self.d, lams, rules)
+        newton = Round(
+            cost, self.scales.of(track, variables), variables // self.d, lams, rules, self._ties(variables)
+        )
         found = newton.run(guess, safe, self.damping[here].max(axis=1, keepdims=True), aim)
 
         self.gradient[here] = gradient = yield cost
@@ -202,6 +206,18 @@ class Path:
         self.known[here], self.settled[here] = settled | (found.step < NEAR), settled
         self.open[here] = ~settled
         return found.steps
+
+    def _ties(self, variables: np.ndarray) -> Callable[[np.ndarray], Any]:
+        """From the variables in use, the last zero of each column, where only differences of outputs matter.
+
+        A column's slopes then sum to 0, so at the minimum that zero's is a whole multiple of its threshold.
+        A multiple of 1 is a tie: every shift of the column, over some range, costs the same.
+        """
+        if not self.shape.shift_free or self.scales.ridge.any():
+            return lambda active: False
+        position = np.unique(variables % self.d, return_inverse=True)[1]
+        members = np.eye(position.max() + 1, dtype=np.float32)[position]
+        return lambda active: ~active & ((active @ members)[..., position] == self.k - 1)
 
     def _complete(
         self,

@@ -3,6 +3,7 @@
 Arrays are (G, A, p): G groups of A cells, over p variables. The cells of a group share H.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -54,9 +55,16 @@ class Tableau:
             _diagonal(self.T)[:] -= 2 * np.minimum(least, 0) * ~base
 
     def minimize(
-        self, theta: np.ndarray, gradient: np.ndarray, lasso: np.ndarray, slack: np.ndarray, steps: int
+        self,
+        theta: np.ndarray,
+        gradient: np.ndarray,
+        lasso: np.ndarray,
+        slack: np.ndarray,
+        ties: Callable,
+        steps: int,
     ) -> Minimum:
         """A zero moves only if its slope passes `lasso` by more than `slack`, so that a tie never enters.
+        `ties(active)` marks zeros whose slope is a whole multiple of `lasso`, so rounding cannot matter.
 
         Greedy steps drop every wrong sign and admit the worst violators. They are fast but can cycle, or make
         the active columns dependent. Such a cell starts again with careful steps, each of which descends.
@@ -74,6 +82,7 @@ class Tableau:
             other = self._exchange(active, given, busy[..., 0])
             goal, slope, null = (start + other[:, :, 0]) * active, g + other[:, :, 0], other[:, :, 1] * active
             level = slack + 4 * SHIFT * self.eps * np.abs(goal - start).max(axis=-1, keepdims=True)
+            level = level + bound / 2 * ties(active)
             excess = np.where(active, -np.inf, np.abs(slope) - bound - level)
             wrong = (goal * sign < 0) & (careful | (bound > 0))
             singular = (np.abs(null).max(axis=-1, keepdims=True) > SINGULAR / self.eps) & ~stiff
