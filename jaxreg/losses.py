@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+lazy from jaxreg.families import Huber  # noqa: F401  (the pickles of 0.1.0 look for it here)
+
 FEW_OUTPUTS = 16  # up to here they are taken one by one, since XLA's sums over a short axis are slow
 
 

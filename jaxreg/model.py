@@ -182,6 +182,10 @@ class Model:
 
 
 def _unpickled(loss: Any, penalty: Penalty, intercept: bool, link: Any, outputs: int | None) -> Model:
+    if isinstance(loss, str):  # 0.1.0 stored built-in losses and links by name
+        loss = FAMILIES[loss.removesuffix(" loss")]()
+    if isinstance(link, str):
+        link = getattr(jnp if link == "exp" else jax.nn, link)
     link = family_of(loss).inverse_link if link is ... else link
     return Model(loss, penalty, intercept, inverse_link=link, outputs=outputs)
 

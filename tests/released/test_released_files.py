@@ -1,6 +1,7 @@
 """Files that a release wrote still open whole, and give the answers that it gave. `write.py` made them."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -72,3 +73,13 @@ def test_a_run_folder_resumes_with_nothing_to_compute(answers, monkeypatch):
 def test_a_folder_from_out_can_be_written_again(answers):
     assert execute(["fit", "rents.csv", "--target", "rent", "--out", "fit"]) == 0
     assert jaxreg.load("fit/model.json").classes is None
+
+
+def test_pickled_fits_open(answers):
+    (*fits, sweep), X, predictions = pickle.loads(Path("fits.pickle").read_bytes())
+    models = [jaxreg.linear(), jaxreg.huber(0.5, jaxreg.l1([1, 2])), jaxreg.poisson(), jaxreg.softmax()]
+    for fit, model, then in zip(
+        [*fits, sweep.at(0.1)], [*models, jaxreg.logistic()], predictions, strict=True
+    ):
+        assert fit.model == model
+        assert_allclose(fit.predict(X), then, rtol=1e-12)
