@@ -30,7 +30,7 @@ print({}.fit(StandardScaler().fit_transform(table), y).coef_)
 """
 CASES = {
     "linear": ("diabetes", "RidgeCV(lams, cv=5)"),
-    "logistic": ("breast_cancer", "LogisticRegressionCV(Cs=1 / lams[::-1], cv=5, scoring='neg_log_loss')"),
+    "logistic": ("breast_cancer", "LogisticRegressionCV(alphas=lams[::-1], cv=5, scoring='neg_log_loss')"),
 }
 
 

@@ -36,7 +36,7 @@ def with_scikit_learn(X: Any, y: Any, masks: Any, lams: np.ndarray, tol: float) 
     for lam in lams:
         with sklearn.config_context(array_api_dispatch=True):
             for model, mask in zip(models, masks, strict=True):
-                z = model.set_params(C=1 / lam).fit(X, y, sample_weight=mask).decision_function(X)
+                z = model.set_params(alpha=lam).fit(X, y, sample_weight=mask).decision_function(X)
                 float(torch.nn.functional.binary_cross_entropy_with_logits(z, y, 1 - mask))
         yield models[-1].coef_[0].cpu().numpy(), float(models[-1].intercept_[0])
 

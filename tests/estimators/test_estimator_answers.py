@@ -22,16 +22,16 @@ PAIRS = {
     "lasso": (Regressor(20.0, penalty="l1"), peers.Lasso(20 / total, **EXACT), y),
     "net": (Regressor(20.0, l1_ratio=0.3), peers.ElasticNet(20 / total, l1_ratio=0.3, **EXACT), y),
     "poisson": (Regressor(3.0, model="poisson"), peers.PoissonRegressor(alpha=3 / total, **NEWTON), y**2),
-    "logistic": (Classifier(4.0), peers.LogisticRegression(C=0.25, **NEWTON), np.where(y > 0, "b", "a")),
-    "softmax": (Classifier(4.0), peers.LogisticRegression(C=0.25, **NEWTON), np.digitize(y, [-1, 1])),
+    "logistic": (Classifier(4.0), peers.LogisticRegression(alpha=4.0, **NEWTON), np.where(y > 0, "b", "a")),
+    "softmax": (Classifier(4.0), peers.LogisticRegression(alpha=4.0, **NEWTON), np.digitize(y, [-1, 1])),
     "class weights": (
         Classifier(4.0, class_weight={False: 1, True: 5}),
-        peers.LogisticRegression(C=0.25, class_weight={False: 1, True: 5}, **NEWTON),
+        peers.LogisticRegression(alpha=4.0, class_weight={False: 1, True: 5}, **NEWTON),
         y > 1,
     ),
     "two-class softmax": (
         Classifier(8.0, model="softmax"),
-        peers.LogisticRegression(C=0.25, **NEWTON),
+        peers.LogisticRegression(alpha=4.0, **NEWTON),
         y > 0,
     ),
 }

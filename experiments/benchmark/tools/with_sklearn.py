@@ -46,7 +46,7 @@ def _estimator(job: Job, lams: np.ndarray, m: int, settings: dict[str, Any]) -> 
     if job.model == "poisson":
         return linear_model.PoissonRegressor(alpha=lams[0] / m, **settings)
     if job.model != "linear":
-        return linear_model.LogisticRegression(C=1 / lams[0], l1_ratio=job.ratio, **settings)
+        return linear_model.LogisticRegression(alpha=lams[0], l1_ratio=job.ratio, **settings)
     if job.ratio:
         return linear_model.ElasticNet(lams[0] / m, l1_ratio=job.ratio, **settings)
     return linear_model.Ridge(lams[0])
@@ -88,7 +88,7 @@ def _logistic_path(job: Job, settings: dict[str, Any], X: np.ndarray, y: np.ndar
     """LogisticRegressionCV's warm-started path, on one split that trains on every row."""
     split = [(np.arange(len(y)), np.unique(y, return_index=True)[1])]
     search = linear_model.LogisticRegressionCV(
-        Cs=1 / lams, cv=split, scoring=lambda *_: 0, refit=False, use_legacy_attributes=False, **settings
+        alphas=lams, cv=split, scoring=lambda *_: 0, refit=False, **settings
     )
     paths = search.fit(X, y).coefs_paths_[0, 0].swapaxes(1, 2)
     paths = paths if job.model == "softmax" else paths[..., 0]
