@@ -123,7 +123,7 @@ class _Estimator(BaseEstimator):
     def __deepcopy__(self, memo: dict) -> Self:
         """Unlike a pickle, a copy keeps the whole path."""
         copy = memo[id(self)] = object.__new__(type(self))
-        vars(copy).update(deepcopy(vars(self), memo))
+        copy.__dict__.update(deepcopy(vars(self), memo))
         return copy
 
     def _validated(self, X: Any, y: Any, weights: Any, groups: Any, **rules: Any) -> tuple[Any, Any]:

@@ -19,7 +19,7 @@ import numpy as np
 from jaxreg.errors import InputError
 from jaxreg.frames import as_array, require_aligned
 
-Array = np.ndarray
+type Array = np.ndarray
 
 
 class Pair(NamedTuple):
@@ -255,8 +255,8 @@ def normal_equation(X: Any, y: Any, lam: float, weights: Any = None, *, penalty_
     This is the textbook's formula, and squares the condition number. `jaxreg.fit` does not.
     """
     require_aligned(X=X, y=y, weights=weights)
-    m, n = np.shape(X := as_array(X, "X"))
-    design = np.column_stack([np.ones(m), np.asarray(X, np.float64)])
+    m, n = np.shape(X)
+    design = np.column_stack([np.ones(m), np.asarray(as_array(X, "X"), np.float64)])
     weighted = design.T * (1.0 if weights is None else np.asarray(weights, np.float64))
     A = np.diag(np.append(0.0, np.ones(n) if penalty_weights is None else penalty_weights))
     theta = np.linalg.solve(weighted @ design + lam * A, weighted @ np.asarray(y, np.float64))

@@ -25,7 +25,7 @@ from jaxreg.preparation.spelling import without_mark
 from jaxreg.preparation.table import Table, counted
 
 # Numbers stay as they were read until they are copied into X. A category is an array of level codes.
-Values = pl.Series | np.ndarray
+type Values = pl.Series | np.ndarray
 UNSEEN = -2  # the code of a level that the training rows lacked; a gap is −1
 BLOCK_ROWS = 2**16
 THREADED_ROWS = 100_000  # shorter columns are copied faster than a thread starts
