@@ -25,7 +25,7 @@ lazy from jaxreg.model import (
     softmax,
     tweedie,
 )
-lazy from jaxreg.penalties import elastic_net, l1, l2
+lazy from jaxreg.penalties import Penalty, elastic_net, group_lasso, l1, l2
 lazy from jaxreg.results.fit import Fit, load
 lazy from jaxreg.results.learning_curve import LearningCurve
 lazy from jaxreg.results.run import Run
@@ -42,6 +42,7 @@ __all__ = [
     "LearningCurve",
     "Model",
     "Params",
+    "Penalty",
     "Run",
     "Sweep",
     "Tuning",
@@ -54,6 +55,7 @@ __all__ = [
     "fit",
     "formulas",
     "gamma",
+    "group_lasso",
     "huber",
     "l1",
     "l2",

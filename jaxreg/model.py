@@ -11,11 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxreg.bounds import read_bounds
 from jaxreg.errors import InputError
 from jaxreg.families import CUSTOM_CLASSIFIER, FAMILIES, Family, family_of, make_family
 from jaxreg.penalties import Penalty, l2
 from jaxreg.support.explicit_sharding import with_auto_axes
-from jaxreg.support.frames import as_array, column_labels, require_aligned, require_column_order
+from jaxreg.support.frames import as_array, column_labels, require_aligned
 
 Loss = Callable[[Array, Array], Array]
 _RIDGE = l2()
@@ -41,6 +42,7 @@ class Model:
     `inverse_link` turns one row's z into its prediction; by default the prediction is z.
     For a `classifier`, the jobs take labels, and give the loss their numbers in sorted order. z is then a
     scalar in favour of the second of two classes, or has an entry for each; a link must give probabilities.
+    `bounds` is (lower, upper) on w: each None, a number, or a number for each column.
     """
 
     loss: Loss
@@ -49,14 +51,17 @@ class Model:
     inverse_link: Callable[[Array], Array] | None = field(default=None, kw_only=True)
     outputs: int | None = field(default=None, kw_only=True)
     classifier: bool = field(default=False, kw_only=True)
+    bounds: Any = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if not callable(self.loss):
             raise InputError(f"the loss is {self.loss!r}. Give a function loss(z, y) of one row.")
         if not isinstance(self.penalty, Penalty):
             raise InputError(
-                f"the penalty is {self.penalty!r}. Give jaxreg.l2(), jaxreg.l1() or jaxreg.elastic_net(r)."
+                f"the penalty is {self.penalty!r}. Give one such as jaxreg.l2() or jaxreg.l1(), "
+                "or wrap a function of w in jaxreg.Penalty."
             )
+        object.__setattr__(self, "bounds", read_bounds(self.bounds))
         for name in ("intercept", "classifier"):
             if np.ndim(flag := getattr(self, name)) or flag not in (True, False):
                 raise InputError(f"{name} is {flag!r}. Give True or False.")
@@ -77,8 +82,40 @@ class Model:
     def aligned_rows(self, X: Any, y: Any, weights: Any, offset: Any = None) -> tuple[Any, Any, Any, Any]:
         """As arrays, once any labels of their rows and columns are seen to agree."""
         require_aligned(X=X, y=y, weights=weights, offset=offset)
-        require_column_order(self.penalty.labels, column_labels(X), "penalty weight")
-        return as_array(X, "X"), as_array(y, "y"), as_array(weights, "weights"), as_array(offset, "offset")
+        names, X = column_labels(X), as_array(X, "X")
+        if np.ndim(X) == 2:
+            self.check_columns(np.shape(X)[1], names)
+        return X, as_array(y, "y"), as_array(weights, "weights"), as_array(offset, "offset")
+
+    def check_columns(self, n: int, names: Any) -> None:
+        """Raise unless the penalty's weights, its groups and the bounds fit these columns."""
+        self.penalty.check_columns(n, names)
+        if self.bounds is not None:
+            self.bounds.check_columns(n, names)
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether the minimizer is where the gradient is 0: there is no prox, and there are no bounds."""
+        return self.penalty.is_smooth and self.bounds is None
+
+    @property
+    def is_elastic_net(self) -> bool:
+        """Whether the penalty's `multipliers` and what it holds at 0 say all that a solver must know."""
+        return self.penalty.is_elementwise and self.bounds is None
+
+    @property
+    def is_ridge(self) -> bool:
+        """Whether the penalty is known to be quadratic, with no bounds."""
+        return self.penalty.is_quadratic and self.bounds is None
+
+    @property
+    def separates_targets(self) -> bool:
+        """Whether each column of y is a problem of its own."""
+        return self.family.is_quadratic and (self.penalty.is_elementwise or self.is_ridge)
+
+    def require_separate_targets(self, what: str) -> None:
+        if self.family.is_quadratic and not self.separates_targets:
+            raise InputError(f"{self.penalty!r} ties the targets together, so {what}. Use one lam for all.")
 
     def shaped_offset(self, offset: Any, shape: tuple[int, ...]) -> Any:
         """A NumPy or JAX array, spread to the `shape` of z. One column serves every target of `linear`."""
@@ -107,8 +144,13 @@ class Model:
         data = jnp.sum(weights * self.row_losses(z, y, weights != 0))
         data *= jnp.where(jnp.all(self.family.in_range(y, z[0].size)), 1, jnp.nan)
         if jnp.ndim(lam):  # one λ for each target
+            self.require_separate_targets("they cannot each have a lam")
             return (data + jnp.sum(jnp.asarray(lam) * jax.vmap(self.penalty, 1)(w))) / jnp.sum(weights)
-        return (data + lam * self.penalty(w)) / jnp.sum(weights)
+        if np.ndim(penalty := self.penalty(w)):
+            raise InputError(
+                f"the penalty returns shape {penalty.shape}. It must be one number: use jnp.sum."
+            )
+        return (data + lam * penalty) / jnp.sum(weights)
 
     def row_losses(self, z: Array, y: Array, used: Array) -> Array:
         """L for each row. An unused row is evaluated at z = 0: its overflow would poison the gradient."""
@@ -198,32 +240,41 @@ class Model:
     def __reduce__(self) -> tuple:
         """JAX's wrapped functions lose their identity in a pickle, so a family gives its own link again."""
         link = ... if self.inverse_link is self.family.inverse_link else self.inverse_link
-        return _unpickled, (self.loss, self.penalty, self.intercept, link, self.outputs, self.classifier)
+        rest = self.outputs, self.classifier, self.bounds
+        return _unpickled, (self.loss, self.penalty, self.intercept, link, *rest)
 
     def __repr__(self) -> str:
         name, arguments = self.name, [f"{value:g}" for value in self.family.parameters.values()]
         if not self.family.is_built_in:
             name, arguments = "Model", [getattr(self.loss, "__name__", "loss")]
         arguments += [repr(self.penalty), *["intercept=False"] * (not self.intercept)]
-        arguments += ["classifier=True"] * self.classifier
+        arguments += ["classifier=True"] * self.classifier + [f"bounds={self.bounds}"] * bool(self.bounds)
         return f"{name}({', '.join(arguments)})"
 
 
 def _unpickled(
-    loss: Any, penalty: Penalty, intercept: bool, link: Any, outputs: int | None, classifier: bool = False
+    loss: Any,
+    penalty: Penalty,
+    intercept: bool,
+    link: Any,
+    outputs: int | None,
+    classifier: bool = False,
+    bounds: Any = None,
 ) -> Model:
     if isinstance(loss, str):  # 0.1.0 stored built-in losses and links by name
         loss = FAMILIES[loss.removesuffix(" loss")]()
     if isinstance(link, str):
         link = getattr(jnp if link == "exp" else jax.nn, link)
     link = family_of(loss).inverse_link if link is ... else link
-    return Model(loss, penalty, intercept, inverse_link=link, outputs=outputs, classifier=classifier)
+    return Model(
+        loss, penalty, intercept, inverse_link=link, outputs=outputs, classifier=classifier, bounds=bounds
+    )
 
 
 def _flattened(model: Model) -> tuple[tuple, tuple]:
-    """Under jit, a family's parameters and the penalty's weights are traced, and the rest static."""
+    """Under jit, a family's parameters, the penalty's numbers and the bounds are traced."""
     family, own = (model.loss, None) if model.family.is_built_in else (None, model.loss)
-    return (family, model.penalty), (
+    return (family, model.penalty, model.bounds), (
         own,
         model.intercept,
         model.inverse_link,
@@ -233,7 +284,7 @@ def _flattened(model: Model) -> tuple[tuple, tuple]:
 
 
 def _unflattened(static: tuple, traced: tuple) -> Model:
-    (own, intercept, link, outputs, classifier), (family, penalty) = static, traced
+    (own, intercept, link, outputs, classifier), (family, penalty, bounds) = static, traced
     return Model(
         family if own is None else own,
         penalty,
@@ -241,6 +292,7 @@ def _unflattened(static: tuple, traced: tuple) -> Model:
         inverse_link=link,
         outputs=outputs,
         classifier=classifier,
+        bounds=bounds,
     )
 
 
@@ -249,52 +301,56 @@ for _kind in FAMILIES.values():
     jax.tree_util.register_dataclass(_kind)
 
 
-def built_in(name: str, penalty: Penalty = _RIDGE, intercept: bool = True, **parameters: Any) -> Model:
+def built_in(
+    name: str, penalty: Penalty = _RIDGE, intercept: bool = True, bounds: Any = None, **parameters: Any
+) -> Model:
     """The model of one of the `FAMILIES`."""
     family: Any = make_family(name, parameters)
-    return Model(family, penalty, intercept, inverse_link=family.inverse_link)
+    return Model(family, penalty, intercept, inverse_link=family.inverse_link, bounds=bounds)
 
 
-def linear(penalty: Penalty = _RIDGE, intercept: bool = True) -> Model:
+def linear(penalty: Penalty = _RIDGE, intercept: bool = True, *, bounds: Any = None) -> Model:
     """Least squares, for one target or several."""
-    return built_in("linear", penalty, intercept)
+    return built_in("linear", penalty, intercept, bounds)
 
 
-def logistic(penalty: Penalty = _RIDGE, intercept: bool = True) -> Model:
+def logistic(penalty: Penalty = _RIDGE, intercept: bool = True, *, bounds: Any = None) -> Model:
     """Two classes. The prediction is the probability of the second, in sorted order."""
-    return built_in("logistic", penalty, intercept)
+    return built_in("logistic", penalty, intercept, bounds)
 
 
-def softmax(penalty: Penalty = _RIDGE, intercept: bool = True) -> Model:
+def softmax(penalty: Penalty = _RIDGE, intercept: bool = True, *, bounds: Any = None) -> Model:
     """Any number of classes. The prediction is the probability of each, in sorted order."""
-    return built_in("softmax", penalty, intercept)
+    return built_in("softmax", penalty, intercept, bounds)
 
 
-def binomial(penalty: Penalty = _RIDGE, intercept: bool = True) -> Model:
+def binomial(penalty: Penalty = _RIDGE, intercept: bool = True, *, bounds: Any = None) -> Model:
     """Shares of successes, with the numbers of trials as the row weights. The prediction is the chance."""
-    return built_in("binomial", penalty, intercept)
+    return built_in("binomial", penalty, intercept, bounds)
 
 
-def poisson(penalty: Penalty = _RIDGE, intercept: bool = True) -> Model:
+def poisson(penalty: Penalty = _RIDGE, intercept: bool = True, *, bounds: Any = None) -> Model:
     """Counts, with the logarithm of any exposure as the offset. The prediction is the mean."""
-    return built_in("poisson", penalty, intercept)
+    return built_in("poisson", penalty, intercept, bounds)
 
 
-def negative_binomial(theta: float, penalty: Penalty = _RIDGE, intercept: bool = True) -> Model:
+def negative_binomial(
+    theta: float, penalty: Penalty = _RIDGE, intercept: bool = True, *, bounds: Any = None
+) -> Model:
     """Counts whose variance at a mean μ is μ + μ²/theta. The prediction is the mean."""
-    return built_in("negative_binomial", penalty, intercept, theta=theta)
+    return built_in("negative_binomial", penalty, intercept, bounds, theta=theta)
 
 
-def gamma(penalty: Penalty = _RIDGE, intercept: bool = True) -> Model:
+def gamma(penalty: Penalty = _RIDGE, intercept: bool = True, *, bounds: Any = None) -> Model:
     """Positive amounts whose spread is in proportion to their mean, which is the prediction."""
-    return built_in("gamma", penalty, intercept)
+    return built_in("gamma", penalty, intercept, bounds)
 
 
-def tweedie(power: float, penalty: Penalty = _RIDGE, intercept: bool = True) -> Model:
+def tweedie(power: float, penalty: Penalty = _RIDGE, intercept: bool = True, *, bounds: Any = None) -> Model:
     """Amounts that may be 0, whose variance goes as the mean to a `power` from 1 to 2, both excluded."""
-    return built_in("tweedie", penalty, intercept, power=power)
+    return built_in("tweedie", penalty, intercept, bounds, power=power)
 
 
-def huber(delta: float, penalty: Penalty = _RIDGE, intercept: bool = True) -> Model:
+def huber(delta: float, penalty: Penalty = _RIDGE, intercept: bool = True, *, bounds: Any = None) -> Model:
     """Least squares in which an error beyond `delta`, in the units of y, counts only linearly."""
-    return built_in("huber", penalty, intercept, delta=delta)
+    return built_in("huber", penalty, intercept, bounds, delta=delta)

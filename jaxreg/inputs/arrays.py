@@ -16,7 +16,6 @@ from jaxreg.support.frames import (
     column_labels,
     column_names,
     numeric,
-    require_column_order,
     require_same_order,
     row_labels,
     select,
@@ -126,8 +125,7 @@ def with_targets(
         if model is not None:
             model.check_targets(targets, ())
     if model is not None:
-        model.penalty.per_feature(matrix.shape[1])
-        require_column_order(model.penalty.labels, names, "penalty weight")
+        model.check_columns(matrix.shape[1], names)
     target_names = column_names(y) if targets.ndim == 2 else None
     has_events = (family.log_link or family is CUSTOM) and targets.ndim == 1 and targets.min() == 0
     data = Data(matrix, targets, row_weights, names, classes, target_names, bool(has_events))

@@ -14,6 +14,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jaxreg.errors import InputError
 from jaxreg.model import Model
 from jaxreg.support.ties import across_ties, can_tie
+from jaxreg.terms import Own
 
 
 @jax.tree_util.register_static
@@ -25,10 +26,12 @@ class _Snapshot:
     identity: int
     digest: bytes
     program: ClosedJaxpr = field(compare=False)
-    branches: bool = False  # it is a loss in which autodiff can meet a tie
+    branches: bool = False  # it is a loss or a smooth penalty in which autodiff can meet a tie
 
     def __call__(self, *arguments: Any) -> Array:
         cast = (jnp.asarray(a, kind.dtype) for a, kind in zip(arguments, self.program.in_avals, strict=True))
+        if self.branches and len(arguments) == 1:  # a penalty has no target
+            return across_ties(lambda w, _: self._as_traced(w))(w := next(cast), jnp.zeros((), w.dtype))
         return (across_ties(self._as_traced) if self.branches else self._as_traced)(*cast)
 
     def _as_traced(self, *arguments: Any) -> Array:
@@ -47,6 +50,21 @@ def snapshot(model: Model, z: tuple[int, ...], y: tuple[int, ...], dtype: Any) -
     return replace(model, loss=replace(loss, branches=can_tie(loss.program.jaxpr)), inverse_link=link)
 
 
+def traced_penalty(term: Own, shape: tuple[int, ...], dtype: Any) -> Own:
+    """The same for a user's penalty, and a w of this shape."""
+    value = _trace(term.value, "penalty", dtype, shape, names=("w",))
+    if [(out.shape, out.dtype.kind) for out in value.program.out_avals] != [((), "f")]:
+        found = ", ".join(map(str, value.program.out_avals)) or "nothing"
+        raise InputError(f"the penalty returns {found}. It must be one floating-point number: use jnp.sum.")
+    if term.prox is None:
+        return replace(term, value=replace(value, branches=can_tie(value.program.jaxpr)))
+    prox = _trace(term.prox, "prox", dtype, shape, (), names=("w", "step"))
+    if [out.shape for out in prox.program.out_avals] != [shape]:
+        found = ", ".join(map(str, prox.program.out_avals)) or "nothing"
+        raise InputError(f"the prox returns {found}, for w of shape {shape}. It must return a new w.")
+    return replace(term, value=value, prox=prox)
+
+
 def may_have_kinks(model: Model) -> bool:
     """For a model from `snapshot`."""
     return isinstance(model.loss, _Snapshot) and model.loss.branches
@@ -54,18 +72,24 @@ def may_have_kinks(model: Model) -> bool:
 
 def original(model: Model) -> Model:
     """The model as the user gave it."""
-    loss, link = (f.function if isinstance(f, _Snapshot) else f for f in (model.loss, model.inverse_link))
-    return replace(model, loss=loss, inverse_link=link)  # type: ignore[arg-type]
+
+    def given(f: Any) -> Any:
+        return f.function if isinstance(f, _Snapshot) else f
+
+    penalty = model.penalty.with_own(lambda term: Own(given(term.value), given(term.prox), term.scale))
+    return replace(model, loss=given(model.loss), penalty=penalty, inverse_link=given(model.inverse_link))
 
 
-def _trace(function: Callable, what: str, dtype: Any, *shapes: tuple[int, ...]) -> _Snapshot:
+def _trace(
+    function: Callable, what: str, dtype: Any, *shapes: tuple[int, ...], names: tuple[str, ...] = ("z", "y")
+) -> _Snapshot:
     try:  # through a new function, which JAX has no trace of
         traced = jax.jit(lambda *row: function(*row)).trace(*(jax.ShapeDtypeStruct(s, dtype) for s in shapes))
     except Exception as error:
-        given = " and ".join(f"{name} of shape {shape}" for name, shape in zip("zy", shapes, strict=False))
+        given = " and ".join(f"{name} of shape {shape}" for name, shape in zip(names, shapes, strict=False))
         cause = (str(error) or repr(error)).splitlines()[0]
         raise InputError(
-            f"the {what} failed on one row, with float {given}: {cause} "
+            f"the {what} failed{' on one row' * ('z' in names)}, with float {given}: {cause} "
             "Write it with jax.numpy, and with jnp.where for a branch."
         ) from error
     if any(isinstance(constant, jax.core.Tracer) for constant in traced.jaxpr.consts):

@@ -14,6 +14,7 @@ from jaxreg.design.rows import Rows
 from jaxreg.design.shards import fetched, typical
 from jaxreg.errors import InputError
 from jaxreg.inputs.arrays import Data
+from jaxreg.inputs.own_penalty import examined, require_convex_prox
 from jaxreg.inputs.snapshot import may_have_kinks, snapshot
 from jaxreg.jobs.sharing import read_rows
 from jaxreg.model import Model
@@ -114,6 +115,8 @@ def open_task(
         outputs = model.output_shape(data.y)
         _check_size(data, placement.dtype)
         model = snapshot(model, outputs, data.y.shape[1:], placement.dtype)
+        model = examined(model, (data.X.shape[1], *outputs), placement.dtype, matrices=True)
+        require_convex_prox(model)
         if may_have_kinks(model):
             require_no_kink(RowLoss(model.loss, outputs), data.y, placement)
         tol = TOLERANCES[placement.dtype.name] if tol is None else float(tol)
