@@ -37,6 +37,7 @@ class Regularizer:
     functions: tuple[Own, ...]  # the smooth ones
     own: Own | None  # the one with a prox
     has_prox: bool = field(metadata=STATIC)
+    is_quadratic: bool = field(metadata=STATIC)  # the smooth part is
     shape: tuple[int, ...] = field(metadata=STATIC)  # of w, or () if no function needs it
     first: int = field(metadata=STATIC)  # the column at which w starts
     groups: int = field(metadata=STATIC)  # no group's number reaches this
@@ -55,6 +56,7 @@ class Regularizer:
             functions=tuple(term for term in terms if term.is_smooth),
             own=next((term for term in terms if not term.is_smooth), None),
             has_prox=not model.is_smooth,
+            is_quadratic=all(term.quadratic is not None for term in penalty.functions if term.is_smooth),
             shape=(n, *outputs) if terms else (),
             first=0,
             groups=n,
@@ -68,8 +70,8 @@ class Regularizer:
             self, lower=xp.where(columns, rest, self.lower), upper=xp.where(columns, rest, self.upper)
         )
 
-    def laid_out(self, scale: Any, dtype: Any) -> Regularizer:
-        """For θ = `scale` · (b, w, padding), in which b is free and the padding is 0."""
+    def laid_out(self, scale: Any, dtype: Any, intercept: bool) -> Regularizer:
+        """For θ = `scale` · (b, w, padding), in which only an `intercept` frees b, and the padding is 0."""
         after = len(scale) - 1 - len(self.unit)
 
         def spread(values: Any, power: int, free: float = 0) -> Any:
@@ -80,8 +82,8 @@ class Regularizer:
             self,
             lasso=spread(self.lasso, -1),
             ridge=spread(self.ridge, -2),
-            lower=spread(self.lower, 1, -np.inf),
-            upper=spread(self.upper, 1, np.inf),
+            lower=spread(self.lower, 1, -np.inf if intercept else 0),
+            upper=spread(self.upper, 1, np.inf if intercept else 0),
             unit=spread(self.unit, -1),
             group=None if self.group is None else np.pad(self.group + 1, (1, after)),
             radius=None if self.radius is None else spread(self.radius, 0),
@@ -102,6 +104,16 @@ class Regularizer:
     def ridge_is_in_prox(self) -> bool:
         return self.has_prox and self.own is None
 
+    @property
+    def has_smooth_part(self) -> bool:
+        return bool(self.functions) or not self.ridge_is_in_prox
+
+    @property
+    def unpenalized(self) -> Any:
+        """The columns of a built-in penalty that nothing holds at 0."""
+        loose = (self.lasso == 0) & (self.radius is None or self.radius == 0) & (self.lower < self.upper)
+        return loose | (self.lower > 0) | (self.upper < 0)
+
     def smooth(self, theta: Array) -> Array:
         ridge = 0 * theta.sum() if self.ridge_is_in_prox else jnp.sum(self.ridge * theta**2) / 2
         return sum((term(self._as_given(theta)) for term in self.functions), ridge).astype(theta.dtype)
@@ -110,7 +122,7 @@ class Regularizer:
         """The value of the part that has a prox, within the bounds. Its derivatives hold where `free`."""
         if self.own is not None:
             return self.own(self._as_given(theta)).astype(theta.dtype)
-        value = jnp.sum((self.lasso * jnp.sign(theta) + self.ridge * theta / 2) * theta)
+        value = jnp.sum(self.lasso * jnp.abs(theta) + self.ridge * theta**2 / 2)
         if self.group is None:
             return value
         return value + jnp.sum(self.radius * (self.unit * theta) ** 2 / _nonzero(self._norms(theta)))
@@ -126,11 +138,23 @@ class Regularizer:
     def prox(self, u: Array, steps: Array) -> Array:
         """The θ within the bounds that minimizes rough(θ) + Σ (θ − u)² / 2 `steps`, from `steps()`."""
         if self.own is not None:
-            return jnp.clip(self._own_prox(u, steps), self.lower, self.upper)
+            theta = self._own_prox(u, steps)  # on a bound, `jnp.clip` would have half a derivative
+            return jnp.where(theta <= self.lower, self.lower, jnp.where(theta >= self.upper, self.upper, theta))
         a, c = u - jnp.clip(u, -steps * self.lasso, steps * self.lasso), 1 + steps * self.ridge
         if self.group is None:
             return jnp.clip(a / c, self.lower, self.upper)
         return self._group_prox(a, c, steps * self.radius * self.unit**2)
+
+    def landing(self, u: Array, steps: Array, lam: Array) -> tuple[Array, Array, Array]:
+        """The prox of λ rough, the subgradient there that it implies, and the rounding error in that.
+
+        A short step leaves few digits in the subgradient, so the gradient takes its place where they agree.
+        """
+        theta = self.prox(u, lam * steps)
+        pull, gradient = (u - theta) / steps, lam * jax.grad(self.rough)(theta)
+        blur = 2 * jnp.finfo(u.dtype).eps * jnp.abs(u) / steps
+        exact = self.free(theta, lam) if self.own is None else jnp.abs(gradient - pull) <= 4 * blur
+        return theta, jnp.where(exact, gradient, pull), jnp.where(exact, 0, blur)
 
     def free(self, theta: Array, lam: Any) -> Array:
         """The variables of a built-in penalty that are neither on a kink nor on a bound."""
@@ -158,23 +182,22 @@ class Regularizer:
         radial = inverse * direction * self.unit * jnp.sqrt(bend / rest)
         return lambda x: inverse * x + radial * self._by_group(radial * x)
 
-    def entry(self, slopes: Array, lam: Array) -> Array:
-        """For each column of a built-in penalty: above `lam`, the losses' `slopes` move its group off 0.
+    def entry(self, theta: Array, slopes: Array, lam: Array) -> Array:
+        """For each column of a built-in penalty: above `lam`, the losses' `slopes` move its zeros off 0.
 
         Without an L1 term beside a group's norm, it is the λ at which that happens.
         """
-        allowed = jnp.where(slopes < 0, self.upper > 0, self.lower < 0)
-        size = jnp.abs(slopes) * allowed
+        size = jnp.abs(slopes) * jnp.where(slopes < 0, self.upper > 0, self.lower < 0)
         alone = jnp.where(size > 0, size / self.lasso, 0).max(axis=0)
         if self.group is None:
             return alone
         excess = jnp.maximum(size - lam * self.lasso, 0) / _nonzero(self.unit)
         together = jnp.sqrt(self._by_group(excess**2)) / _nonzero(self.radius)
-        return jnp.where(self.radius > 0, together, alone)
+        return jnp.where((self.radius > 0) & ~self.in_use(theta), together, alone)
 
     def in_use(self, theta: Array) -> Array:
         """The columns whose group has a weight other than 0."""
-        return theta.any(axis=0) if self.group is None else self._by_group(1.0 * (theta != 0)) > 0
+        return theta.any(axis=0) if self.group is None else self._norms(theta) > 0
 
     def _by_group(self, values: Array) -> Array:
         """For each column, the sum over its group and all outputs."""

@@ -13,6 +13,7 @@ from jaxreg.jobs.held_out import Predictor
 from jaxreg.jobs.task import Task, by_output
 from jaxreg.solvers import routes
 from jaxreg.solvers.certificate import WORST_ROUNDING
+from jaxreg.solvers.columns import unpenalized
 from jaxreg.solvers.problem import Piece
 
 BATCH_BYTES = 3e8  # for the matrices and row weights of the folds that are solved together
@@ -165,6 +166,6 @@ def _describe_runaway(task: Task, share: np.ndarray) -> str:
             "the targets are all at one end of their range, so the intercept has no bound. Give some others."
         )
     what = task.model.family.unbounded_when
-    free = (np.asarray(task.model.penalty.per_feature(len(share)))[leading] == 0).any()
+    free = unpenalized(task.model, len(share))[leading].any()
     remedy = "Use lam > 0" + (", with a positive penalty weight on those columns" if free else "")
     return f"{what} along {names}. With such separation the weights grow without bound. {remedy}."

@@ -21,7 +21,8 @@ GRAM_BYTES = 1e9  # the most that is kept, so that squared loss need not read th
 
 def with_penalties(task: Task, penalties: np.ndarray) -> Task:
     """The task whose λ = 1 puts these penalties on the features."""
-    changed = replace(task, model=replace(task.model, penalty=l2(penalties)))
+    penalty = l2(np.where(task.model.penalty.held(len(penalties)), np.inf, penalties))
+    changed = replace(task, model=replace(task.model, penalty=penalty))
     changed.rows, changed.spread = task.rows, task.spread
     return changed
 
@@ -69,7 +70,7 @@ class FoldLosses:
             return None
         spread, (train, test) = self.spreads[fold], self.grams[fold :: len(self.folds)]
         ridge = np.r_[0, penalty_scales(task.model, task.standardize, spread.sd)[0]]
-        live = np.r_[task.model.intercept, varying(task.rows, spread)]
+        live = np.r_[task.model.intercept, varying(self._problem(task, fold), spread)]
         return held_out.from_grams(train, test, ridge, live, task.placement.eps)
 
     def _fit(self, task: Task, which: list[int]) -> dict[int, Params] | None:

@@ -4,7 +4,8 @@ import numpy as np
 
 from jaxreg.jobs.task import Task
 from jaxreg.solvers import null_model
-from jaxreg.solvers.columns import penalty_scales, varying
+from jaxreg.solvers.columns import regularizer_of, varying
+from jaxreg.solvers.principal_axes import principal_axes
 
 COUNT = 100
 GROWTH, MOST_GROWTHS = 24, 8  # values added at a time, and how often
@@ -19,34 +20,54 @@ def automatic(task: Task) -> np.ndarray:
 
 def _for_lasso(task: Task) -> np.ndarray:
     """Down from the smallest λ that zeroes every penalized weight, raised just clear of rounding."""
-    everything = task.used[None]
-    problem = task.problem(everything, everything, np.ones((1, 1)), lambda cells: None)
-    top = null_model.largest_lam(problem, task.spread)
+    top, regularizer = (
+        null_model.largest_lam(task.whole, task.spread),
+        regularizer_of(task.whole, task.spread),
+    )
+    if regularizer.own is not None and np.isnan(top):
+        return _for_ridge(task)
     top = top * (1 + task.placement.eps**0.5) if 0 < top < np.inf else 1.0
-    ridge, lasso = penalty_scales(task.model, task.standardize, task.spread.sd)
     bottom = top * (WIDE_DEPTH if task.data.X.shape[1] > task.used.sum() else DEPTH)
     # A column far smaller than the rest enters far later, and a ridge term may still hold every weight down.
-    reach = _sizes(task, lasso, 1)
+    others = (0 if regularizer.radius is None else regularizer.radius) + (regularizer.own is not None)
+    reach = _sizes(task, regularizer.lasso + others * regularizer.unit, 1)
     bottom *= min(1, 10 * reach.min() / reach.max())
-    return np.geomspace(top, min(bottom, 100 * _for_ridge(task)[-1]) if ridge.any() else bottom, COUNT)
+    if regularizer.ridge.any() or regularizer.functions:
+        bottom = min(bottom, 100 * _for_ridge(task)[-1])
+    return np.geomspace(top, bottom, COUNT)
 
 
 def _for_ridge(task: Task) -> np.ndarray:
-    """From where the penalty leaves 1% of the fit, down to where it is 1e-4 of the weakest column's pull."""
-    (m, n), (ridge, _) = task.data.X.shape, penalty_scales(task.model, task.standardize, task.spread.sd)
+    """From where the penalty leaves 1% of the fit, down to where it is 1e-4 of the weakest column's pull.
+
+    A user's penalty that is not quadratic is taken for `l2()`, and the grid grows from there.
+    """
+    (m, n), model, regularizer = task.data.X.shape, task.model, regularizer_of(task.whole, task.spread)
     share = task.data.weights / task.data.weights.sum()
-    curvature = task.model.family.typical_curvature(task.targets, share, task.model.intercept)
-    pull = task.spread.total * curvature * _sizes(task, ridge, 2)
+    curvature = task.spread.total * model.family.typical_curvature(task.targets, share, model.intercept)
+    own = sum(term.scale for term in model.penalty.functions) * regularizer.unit**2
+    pull, most = curvature * _sizes(task, regularizer.ridge + own, 2), np.inf
+    if model.penalty.functions and model.penalty.is_quadratic:
+        axes = principal_axes(task.whole, task.spread)
+        sizes = curvature * axes.sizes(_column_sizes(task)) ** 2
+        if (counts := (axes.penalty > 0) & (sizes > 0)).any():
+            pull = sizes[counts] / axes.penalty[counts]
+            most = max(
+                task.tol / 100 * np.median(sizes[counts]) / axes.doubt, 100 * pull.min()
+            )  # or rounding
     # With more columns than rows, their pull is gathered into m directions.
-    return np.geomspace(100 * pull.sum(), 1e-4 * np.sort(pull)[: max(1, n // m)].sum(), COUNT)
+    return np.geomspace(min(100 * pull.sum(), most), 1e-4 * np.sort(pull)[: max(1, n // m)].sum(), COUNT)
 
 
 def _sizes(task: Task, penalty: np.ndarray, power: int) -> np.ndarray:
     """Each penalized column's size to the `power`, over its penalty."""
-    spread = task.spread
-    size = spread.sd if task.model.intercept else np.hypot(spread.sd, spread.mean)
-    penalized = varying(task.rows, spread) & (penalty > 0)
+    size = _column_sizes(task)
+    penalized = varying(task.whole, task.spread) & (penalty > 0) & (size > 0)
     return size[penalized] ** power / penalty[penalized] if penalized.any() else np.ones(1)
+
+
+def _column_sizes(task: Task) -> np.ndarray:
+    return task.spread.sd if task.model.intercept else np.hypot(task.spread.sd, task.spread.mean)
 
 
 def growth(task: Task, lams: np.ndarray, loss: np.ndarray, trained: np.ndarray) -> np.ndarray:
@@ -54,7 +75,7 @@ def growth(task: Task, lams: np.ndarray, loss: np.ndarray, trained: np.ndarray) 
 
     `lams` descends, and `loss` is (L, targets), with 0 as its best possible value where it has one.
     `trained` (L,) is the training loss: while it falls ever faster, the fit has hardly begun.
-    An L1 grid already starts where every weight is zero.
+    For a built-in prox, the grid already starts where every weight is zero.
     """
     ratio = lams[0] / lams[1]
     decade = min(len(lams) - 1, max(1, round(np.log(10) / np.log(ratio))))
@@ -67,7 +88,8 @@ def growth(task: Task, lams: np.ndarray, loss: np.ndarray, trained: np.ndarray) 
         return bool((moving & (best == end)).any())
 
     steps = ratio ** np.arange(1, GROWTH + 1)
-    above = lams[0] * steps[::-1] if wanted(0, decade) and task.model.penalty.is_smooth else []
+    may_rise = task.model.penalty.is_smooth or task.model.penalty.functions
+    above = lams[0] * steps[::-1] if wanted(0, decade) and may_rise else []
     unbegun = trained[-1 - decade] - trained[-1] > 2 * (trained[0] - trained[-1 - decade]) + 1e-14 * abs(
         trained[0]
     )

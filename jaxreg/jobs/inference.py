@@ -20,9 +20,7 @@ CHUNK_ENTRIES = 2**21  # summed in one call
 
 def surface_of(task: Task, spread: Moments) -> Surface:
     """The cost on all rows."""
-    return Surface(
-        task.problem(task.used[None], task.used[None], np.ones((1, 1)), lambda cells: None), spread
-    )
+    return Surface(task.whole, spread)
 
 
 @dataclass(frozen=True)

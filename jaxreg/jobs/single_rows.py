@@ -21,7 +21,7 @@ FEW_REFITS = 64  # rows that cv="alo" may refit: enough for the lone members of 
 
 def has_closed_form(task: Task, factors: np.ndarray, exact: bool) -> bool:
     """`factors` scale λ in each fold. The closed form needs one λ for all, and keeps all rows' scaling."""
-    ridge = task.model.family.is_quadratic and task.model.penalty.is_smooth
+    ridge = task.model.family.is_quadratic and task.model.is_ridge
     return ridge and not (exact and task.standardize) and np.ptp(factors) == 0
 
 

@@ -74,6 +74,11 @@ class Task:
             return difference(y, offset, self.shift)
         return y - self.shift if self.shift.any() else y
 
+    @property
+    def whole(self) -> Problem:
+        """On all rows, at a λ of 1."""
+        return self.problem(self.used[None], self.used[None], np.ones((1, 1)), lambda cells: None)
+
     def problem(self, train: np.ndarray, test: np.ndarray, lams: np.ndarray, advance: Callable) -> Problem:
         y, weights = self._shifted, self.data.weights
         offset = None if self.model.family.of_residuals else by_output(self.data.offset)

@@ -60,11 +60,13 @@ def tune(
     The loss is not convex in the λ, so the answer is a local minimum, no worse than the single λ.
     """
     with open_task(model, X, y, weights, offset, standardize, tol, dtype, device, mesh) as task:
-        if not model.penalty.is_smooth:
-            raise InputError(f"tune needs an L2 penalty, and the model is {model!r}. Use sweep for L1.")
+        if not (task.model.is_ridge and task.model.is_elastic_net):
+            raise InputError(
+                f"tune needs an L2 penalty and no bounds, and the model is {model!r}. Use sweep."
+            )
         labels, group_of = _read_feature_groups(feature_groups, task.data)
         folds = _read_folds(cv, task.data, groups, seed)
-        losses, p = FoldLosses(task, folds), np.asarray(model.penalty.per_feature(len(group_of)))
+        losses, p = FoldLosses(task, folds), np.asarray(task.model.penalty.per_feature(len(group_of)))
         score = Score("loss", model, task.outputs, task.placement)
         history: list[float] = []
 

@@ -10,6 +10,7 @@ from jaxreg.design.passes import Pass
 from jaxreg.design.rows import Rows
 from jaxreg.errors import InputError
 from jaxreg.model import Model
+from jaxreg.regularizer import Regularizer
 from jaxreg.solvers.certificate import sketch
 from jaxreg.solvers.problem import Moments, Problem
 
@@ -30,6 +31,7 @@ class Columns:
     gauge: np.ndarray  # (1 + probes, d): θ -> the intercept for centred columns, then a sketch of sd·w
     noise: np.ndarray  # the rounding error in one entry
     unit: np.ndarray  # (k,): the target's scale
+    matrix: np.ndarray | None  # (d, d): a quadratic penalty that is not diagonal, in place of `ridge`
 
 
 def measure(rows: Rows, weights: np.ndarray, train: np.ndarray) -> list[Moments]:
@@ -66,8 +68,39 @@ def penalty_scales(model: Model, standardize: bool, sd: np.ndarray) -> tuple[np.
     return ridge * unit**2, lasso * unit
 
 
-def varying(rows: Rows, spread: Moments) -> np.ndarray:
-    """The columns that can take a weight. Without an intercept, a constant other than 0 can."""
+def penalty_matrix(model: Model, n: int) -> np.ndarray:
+    """The Q of a quadratic penalty wᵀQw/2."""
+    return sum(
+        (own.scale * own.quadratic for own in model.penalty.functions),
+        np.diag(model.penalty.multipliers(n)[0]),
+    )
+
+
+def regularizer_of(problem: Problem, spread: Moments) -> Regularizer:
+    """For one fold, in the caller's units."""
+    model, unit = problem.model, spread.sd if problem.standardize else 1.0
+    whole = Regularizer.of(model, len(spread.sd), problem.outputs, unit)
+    return whole.holding(~varying(problem, spread))
+
+
+def unpenalized(model: Model, n: int) -> np.ndarray:
+    """The columns that the penalty is known to leave alone."""
+    whole = Regularizer.of(replace(model, bounds=None), n, ())
+    return whole.unpenalized & (whole.ridge == 0) & whole.is_built_in
+
+
+def varying(problem: Problem, spread: Moments) -> np.ndarray:
+    """The columns that can take a weight.
+
+    A user's penalty may tie the weight of any constant to the others, if it sees that weight.
+    """
+    penalty = problem.model.penalty
+    is_tied = bool(penalty.functions) and not problem.standardize
+    return (_has_effect(problem.rows, spread) | is_tied) & ~penalty.held(len(spread.sd))
+
+
+def _has_effect(rows: Rows, spread: Moments) -> np.ndarray:
+    """Without an intercept, a constant other than 0 has one."""
     return (spread.sd > 0) | ((spread.mean != 0) & (not rows.intercept))
 
 
@@ -75,17 +108,21 @@ def describe(problem: Problem, fold: int, spread: Moments, probes: int) -> Colum
     rows, basis, n = problem.rows, problem.basis, len(spread.sd)
     rms, ridge, lasso = np.zeros((3, 1 + n))
     rms[0], rms[1:] = 1, np.hypot(spread.mean, spread.sd)
-    live, noise = np.append(rows.intercept, varying(rows, spread)), rows.placement.eps * rms
+    noise, matrix = rows.placement.eps * rms, None
     if basis is None:
         ridge[1:], lasso[1:] = penalty_scales(problem.model, problem.standardize, spread.sd)
-        lengths = sketch(probes, n) * spread.sd
+        lengths, live = sketch(probes, n) * spread.sd, np.append(rows.intercept, varying(problem, spread))
+        if problem.model.is_ridge and problem.model.penalty.functions:
+            unit = spread.sd if problem.standardize else np.ones(n)
+            matrix = np.pad(penalty_matrix(problem.model, n) * unit * unit[:, None], (1, 0))
     else:
         ridge[1:], lengths = basis.penalty, basis.gauge
+        live = np.append(rows.intercept, _has_effect(rows, spread))
         noise[1:] += basis.noise
     gauge = np.zeros((1 + len(lengths), 1 + n))
     gauge[0, 0], gauge[0, 1:], gauge[1:, 1:] = 1, spread.mean, lengths
     unit = target_unit(problem, problem.weights * problem.train[fold])
-    return Columns(spread, spread.total, rms, live, ridge, lasso, gauge * live, noise * live, unit)
+    return Columns(spread, spread.total, rms, live, ridge, lasso, gauge * live, noise * live, unit, matrix)
 
 
 def target_unit(problem: Problem, weights: np.ndarray) -> np.ndarray:

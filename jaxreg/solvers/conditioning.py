@@ -11,6 +11,7 @@ from jaxreg.design.passes import Pass, filled, multiplied
 from jaxreg.design.rows import Rows
 from jaxreg.solvers.certificate import PROBES, sketch
 from jaxreg.solvers.columns import RESOLUTION, measure, penalty_scales, varying
+from jaxreg.solvers.principal_axes import principal_axes
 from jaxreg.solvers.problem import Basis, Problem
 
 UNEVEN = 100  # a ratio among the columns' penalties, from which the cheap ones are preferred
@@ -28,19 +29,21 @@ def recondition(problem: Problem) -> Problem:
     index = np.flatnonzero(weights)
     rows = Rows.of(problem.rows.X, problem.rows.placement, problem.rows.intercept, index)
     (spread,) = measure(rows, problem.weights, problem.train)
-    ridge, live = (
-        penalty_scales(problem.model, problem.standardize, spread.sd)[0],
-        varying(rows, spread),
-    )
-    rms = np.hypot(spread.mean, spread.sd)
+    ridge, live = penalty_scales(problem.model, problem.standardize, spread.sd)[0], varying(problem, spread)
+    rms, centre = np.hypot(spread.mean, spread.sd), np.abs(rows.centre)
+    R, resolution = _triangle(rows, weights / spread.total, index), max(RESOLUTION, 10 * rows.placement.eps)
+    # Ties among free columns are broken as an equal penalty on them would break them.
+    ties = np.where(spread.sd > 0, spread.sd, rms) if problem.standardize else 1.0
+    axes, doubt = principal_axes(problem, spread) if problem.model.penalty.functions else None, 0.0
+    if axes is not None:
+        R, ridge, rms, centre, ties = R @ axes.B, axes.penalty, axes.sizes(rms), axes.sizes(centre), 1.0
+        live, lams = rms > 0, problem.lams[0, :, None]
+        doubt = axes.doubt * (lams / (lams * ridge + spread.total * rms**2))[:, live].max(axis=1, initial=0)
 
     free = ridge == 0
     # Without a penalty, dependence that is hidden by the rounding of large values must count too.
-    size = rms + np.where(free | (problem.lams[0, 0] == 0), np.abs(rows.centre), 0)
-    # Ties among free columns are broken as an equal penalty on them would break them.
-    ties = np.where(spread.sd > 0, spread.sd, rms) if problem.standardize else 1.0
+    size = rms + np.where(free | (problem.lams[0, 0] == 0), centre, 0)
     cheapness = 1 / np.where(free, ties, np.sqrt(ridge))
-    R, resolution = _triangle(rows, weights / spread.total, index), max(RESOLUTION, 10 * rows.placement.eps)
 
     def basis_of(R: np.ndarray, columns: np.ndarray) -> np.ndarray:
         unit = size[columns]
@@ -62,7 +65,7 @@ def recondition(problem: Problem) -> Problem:
     B = np.c_[first, second - first @ np.linalg.solve(T, explained @ second)]
     penalty = np.r_[np.zeros(first.shape[1]), np.ones(second.shape[1])]
     length = np.linalg.norm(B * rms[:, None], axis=0)
-    B, penalty = B / length, penalty / length**2
+    B, penalty = (B if axes is None else axes.B @ B) / length, penalty / length**2
     # Rounding in X also moves w in the directions that the basis leaves out.
     rounding = rows.placement.eps * np.sqrt(live.sum() / max(1, len(penalty)))
     if not rows.placement.on_host:  # with columns of zeros, every fold has one shape and one set of programs
@@ -70,7 +73,7 @@ def recondition(problem: Problem) -> Problem:
         B, penalty = filled(B.T, most).T, np.r_[penalty, np.ones(most - len(penalty))]
     Z = rows.mixed(np.r_[np.zeros((1, len(penalty))), B], np.flatnonzero(weights + problem.test[0]))
     gauge, noise = sketch(PROBES, len(B)) * spread.sd @ B, np.full(len(penalty), rounding)
-    basis = Basis(penalty, gauge, noise, rows.centre, lambda theta: theta @ B.T)
+    basis = Basis(penalty, gauge, noise, rows.centre, lambda theta: theta @ B.T, doubt)
     mixed = Rows.of(Z, rows.placement, rows.intercept, index, derived=isinstance(Z, np.ndarray))
     return replace(problem, rows=mixed, basis=basis)
 

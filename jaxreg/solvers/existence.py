@@ -8,7 +8,7 @@ lazy from scipy.optimize import linprog
 
 from jaxreg.design.rows import Rows
 from jaxreg.families import Family
-from jaxreg.solvers.columns import measure, penalty_scales
+from jaxreg.solvers.columns import measure, unpenalized, varying
 from jaxreg.solvers.problem import Piece, Problem, Runaway, stored
 
 LARGEST_PROGRAM = 2 * 10**6  # entries; a larger linear program takes longer than the fit
@@ -21,12 +21,13 @@ def examine(problem: Problem, piece: Piece) -> Piece:
         return piece
     train, lams = problem.train[piece.fold], problem.lams[piece.fold, piece.at]
     (spread,) = measure(problem.rows, problem.weights, train[None])
-    penalty = (
-        sum(penalty_scales(problem.model, problem.standardize, spread.sd))
-        if problem.basis is None
-        else problem.basis.penalty
-    )
-    for cells, free in ((doubtful, penalty == 0), (doubtful & (lams == 0), penalty >= 0)):
+    if problem.basis is None:
+        n, (lower, upper) = len(spread.sd), problem.model.bounds or (-np.inf, np.inf)
+        loose = varying(problem, spread) & np.isinf(lower) & np.isinf(upper)
+        unheld = loose & (unpenalized(problem.model, n) | (problem.standardize & (spread.sd == 0)))
+    else:
+        loose, unheld = problem.basis.penalty >= 0, problem.basis.penalty == 0
+    for cells, free in ((doubtful, unheld), (doubtful & (lams == 0), loose)):
         if not cells.any():
             continue
         free = np.r_[problem.rows.intercept, free & (np.hypot(spread.mean, spread.sd) > 0)]

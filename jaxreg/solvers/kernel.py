@@ -88,7 +88,7 @@ def kernels(problem: Problem, spreads: list[Moments]) -> Iterator[Kernel]:
     """Each fold's kernel. It costs m²n, once for all folds unless standardizing gives each its own."""
     rows = problem.rows
     ridges = [penalty_scales(problem.model, problem.standardize, spread.sd)[0] for spread in spreads]
-    lives = [varying(rows, spread) for spread in spreads]
+    lives = [varying(problem, spread) for spread in spreads]
     probes = sketch(PROBES, rows.width - 1)
     for group in [[f] for f in range(len(spreads))] if problem.standardize else [list(range(len(spreads)))]:
         ridge = ridges[group[0]]

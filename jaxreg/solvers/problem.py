@@ -29,6 +29,7 @@ class Basis:
     noise: np.ndarray  # (r,): the rounding error in one entry of each column
     centre: np.ndarray  # (n,)
     expand: Callable[[np.ndarray], np.ndarray]  # (..., r) -> (..., n)
+    doubt: Any = 0.0  # at each λ: the error that rounding in the penalty's own axes may cause
 
 
 @dataclass(frozen=True)

@@ -21,20 +21,20 @@ NEARLY_SQUARE = 1.3  # columns for each row, up to which a single solve gains no
 
 def solve(problem: Problem) -> Iterator[Piece]:
     """Answers for the problem's cells. A cell may come twice; the one with the smaller error stands."""
-    if problem.model.penalty.is_smooth:
-        yield from _ridge(problem)
-        return
-    positive = np.count_nonzero(problem.lams[0])
+    model, n = problem.model, problem.rows.width - 1
+    positive = problem.lams.shape[1] if model.is_ridge else np.count_nonzero(problem.lams[0])
     if positive:
-        yield from _lasso(replace(problem, lams=problem.lams[:, :positive]))
+        yield from (_ridge if model.is_ridge else _other)(replace(problem, lams=problem.lams[:, :positive]))
     if positive < problem.lams.shape[1]:  # at λ = 0 every penalty is the same
-        model = replace(problem.model, penalty=l2(problem.model.penalty.weights))
-        for piece in _ridge(replace(problem, model=model, lams=problem.lams[:, positive:])):
+        weights = model.penalty.per_feature(n) if model.penalty.is_elementwise else 1.0
+        model = replace(model, penalty=l2(np.where(model.penalty.held(n), np.inf, weights)))
+        rest = replace(problem, model=model, lams=problem.lams[:, positive:])
+        for piece in (_ridge if model.is_ridge else _other)(rest):
             yield replace(piece, at=piece.at + positive)
 
 
-def _lasso(problem: Problem) -> Iterator[Piece]:
-    """The λ must be positive. Least squares returns to the rows where its Gram matrix is not exact enough."""
+def _other(problem: Problem) -> Iterator[Piece]:
+    """Least squares returns to the rows where its Gram matrix is not exact enough."""
     if not problem.model.family.is_quadratic or problem.rows.width > GRAM_UP_TO or is_wide(problem):
         yield from (existence.examine(problem, piece) for piece in driver.solve(problem, last_resort=True))
         return
@@ -79,6 +79,9 @@ def is_wide(problem: Problem) -> bool:
 def _first_attempt(problem: Problem) -> Iterable[Piece]:
     if not is_wide(problem):
         return _direct(problem, last_resort=False)
+    if problem.model.penalty.functions:  # the kernel needs a diagonal penalty, so all is left to `_retry`
+        problem.advance(problem.lams.size)
+        return []
     if _one_factor(problem) and problem.rows.width < NEARLY_SQUARE * np.count_nonzero(problem.weights):
         pieces = list(_direct(problem.quiet, last_resort=False))
         if sum(piece.error[0] <= problem.tol for piece in pieces) == len(problem.lams):
@@ -119,4 +122,5 @@ def _wide(problem: Problem) -> Iterator[Piece]:
 def _retry(problem: Problem, fold: int, at: np.ndarray) -> list[Piece]:
     better = recondition(problem.part(fold, at).quiet)
     pieces = (existence.examine(better, piece) for piece in _direct(better, last_resort=True))
-    return [replace(piece, fold=fold, at=at[piece.at], spread=None) for piece in pieces]
+    doubt = np.broadcast_to(better.basis and better.basis.doubt, len(at))
+    return [replace(p, fold=fold, at=at[p.at], spread=None, error=p.error + doubt[p.at]) for p in pieces]

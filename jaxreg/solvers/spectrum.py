@@ -10,7 +10,7 @@ BAND = 1e10  # the widest ratio of λ for one factorization; its ends lose five 
 
 @dataclass(frozen=True)
 class Spectrum:
-    """(G + λP)⁻¹ = B diag(1 / (1 + (λ − μ) t)) Bᵀ, for a Gram matrix G and a diagonal P.
+    """(G + λP)⁻¹ = B diag(1 / (1 + (λ − μ) t)) Bᵀ, for a Gram matrix G and a penalty's P.
 
     With G + μP = LLᵀ, t and V are the eigenvalues and vectors of L⁻¹ P L⁻ᵀ, and B = L⁻ᵀ V. Unlike the
     eigenvectors of G, this does not depend on the columns' scales, and P may have zeros.
@@ -37,12 +37,15 @@ def bands(lams: np.ndarray) -> list[np.ndarray]:
 
 
 def decompose(G: np.ndarray, penalty: np.ndarray, live: np.ndarray, lams: np.ndarray) -> Spectrum | None:
-    """The spectrum for one band, in about 5 d³ operations, or None if the matrix is singular."""
-    mu, p = float(np.sqrt(lams[0]) * np.sqrt(lams[-1])), penalty[live]
+    """The spectrum for one band, in about 5 d³ operations, or None if the matrix is singular.
+
+    `penalty` is P, or its diagonal where that is all.
+    """
+    mu, p = float(np.sqrt(lams[0]) * np.sqrt(lams[-1])), penalty[np.ix_(*[live] * penalty.ndim)]
     M = G.copy() if live.all() else G[np.ix_(live, live)]
-    np.einsum("ii->i", M)[:] += mu * p
+    (M if p.ndim == 2 else np.einsum("ii->i", M))[:] += mu * p
     if len(M) == 0:
-        return Spectrum(np.zeros((len(G), 0)), p, mu)
+        return Spectrum(np.zeros((len(G), 0)), np.zeros(0), mu)
     try:
         inverse = inverse_factor(np.linalg.cholesky(M.T, upper=True).T)
     except np.linalg.LinAlgError:
@@ -51,8 +54,8 @@ def decompose(G: np.ndarray, penalty: np.ndarray, live: np.ndarray, lams: np.nda
         return None
     B, t = inverse.T, np.zeros(len(p))
     if len(lams) > 1:
-        scaled = inverse * np.sqrt(p)
-        t, V = np.linalg.eigh(scaled @ scaled.T)
+        scaled = inverse @ p if p.ndim == 2 else inverse * np.sqrt(p)
+        t, V = np.linalg.eigh(scaled @ (inverse if p.ndim == 2 else scaled).T)
         B, t = B @ V, np.maximum(t, 0)
     if live.all():
         return Spectrum(B, t, mu)

@@ -1,4 +1,4 @@
-"""Squared loss with an L2 penalty: one pass for the Gram matrices, then one factorization for each fold."""
+"""Squared loss with a quadratic penalty: one pass for the Gram matrices, then a factor for each fold."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -75,7 +75,8 @@ def solve(problem: Problem, orthogonal: bool = False) -> Iterator[Piece]:
             if orthogonal:
                 factors: Any = spectrum.of_diagonal(gram.XX, columns.ridge, columns.live)
             else:
-                factors = spectrum.decompose(gram.XX, columns.ridge, columns.live, lams[at])
+                penalty = columns.ridge if columns.matrix is None else columns.matrix
+                factors = spectrum.decompose(gram.XX, penalty, columns.live, lams[at])
             if factors is None:
                 continue
             band = _Band(problem, gram, columns, factors, lams[at], factors.filter(lams[at]))
@@ -142,7 +143,12 @@ class _Band:
         (near, near_projected), (_, far_projected) = sides[::-1] if from_gauge else sides
         inner = f * near_projected
         solved = _times(inner, B.T)
-        gradient = _times(solved, self.gram.XX) + lams * self.columns.ridge * solved - near
+        pull = (
+            self.columns.ridge * solved
+            if self.columns.matrix is None
+            else _times(solved, self.columns.matrix)
+        )
+        gradient = _times(solved, self.gram.XX) + lams * pull - near
         step, answer = (_times(a, far_projected.T) for a in (f * _times(gradient, B), inner))
         if from_gauge:
             step, answer = step.swapaxes(1, 2), answer.swapaxes(1, 2)
@@ -161,12 +167,16 @@ class _Band:
         residual = np.sqrt(np.maximum(self.gram.yy - f @ c2, 0) * self.problem.weights.max())
         summing = eps * root_m * (root_m * np.sqrt(f**2 * spread @ c2) + y)
         in_z = np.sqrt(f**2 * noise @ c2 * self.problem.weights.max())
+        stiff = np.zeros(len(squares)) if columns.matrix is None else np.diag(columns.matrix)
+        stiff = stiff @ squares  # an entry of a matrix P rounds too
+        in_penalty = eps * self.lams[:, None] * np.sqrt(f**2 * stiff @ c2 / len(squares))
 
         def size(reading: np.ndarray) -> np.ndarray:
             def gain(weights: np.ndarray) -> np.ndarray:
                 return np.sqrt(weights @ reading**2)[:, None]
 
-            return gain(f**2 * spread) * summing + gain(f**2 * noise) * residual + gain(f) * in_z
+            in_data = gain(f**2 * spread) * summing + gain(f**2 * noise) * residual + gain(f) * in_z
+            return in_data + gain(f**2 * stiff) * in_penalty
 
         return tuple(size(reading) for reading in sizes((columns.gauge @ self.factors.B).T))
 

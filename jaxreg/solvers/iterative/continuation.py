@@ -11,12 +11,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg.solvers import certificate
-from jaxreg.solvers.iterative import rounds
-from jaxreg.solvers.iterative.active_set import ActiveSet, Pivots
+from jaxreg.solvers.iterative import own_terms, rounds
+from jaxreg.solvers.iterative.active_set import ActiveSet, Pivots, Support
 from jaxreg.solvers.iterative.costs import Cost, Form
 from jaxreg.solvers.iterative.descent import Window
+from jaxreg.solvers.iterative.findings import examine
 from jaxreg.solvers.iterative.planning import Plan
 from jaxreg.solvers.iterative.preconditioners import Inverse, Kronecker
+from jaxreg.solvers.iterative.roots import Root
 from jaxreg.solvers.iterative.scales import Scales
 from jaxreg.solvers.iterative.state import State, has_work
 
@@ -51,7 +53,7 @@ def follow(form: Form, cost: Cost, scales: Scales, plan: Plan, state: State) -> 
         point = theta[folds, focus][:, None]
         mu = plan.lams[folds, jnp.where(s.round == 0, plan.centres[s.window], positions[focus])][:, None]
         # Flatness slows the steps where the columns are nearly dependent, so some rounds go without.
-        is_flat = s.round % 3 != 2 if cost.is_rough else s.is_tied[:, None]
+        is_flat = s.round % 3 != 2 if cost.is_rough or scales.regularizer else s.is_tied[:, None]
         here = scales._replace(flatness=scales.flatness * is_flat)
         reach = 2 * _reach(plan, s) * here.extent(point)
         if len(positions) > 1:
@@ -59,19 +61,33 @@ def follow(form: Form, cost: Cost, scales: Scales, plan: Plan, state: State) -> 
                 [point, jnp.where(shared, theta[:, :: len(positions) - 1], point)], axis=1
             )
         curvature = cost.curvature(point, here, reach, pooled, form)
-        model: Any
-        if s.support is not None:
-            model, pivots = ActiveSet.of(curvature.H, here, mu, theta, s.support)
-        else:
-            kind = Kronecker if form.factored else Inverse
-            model, pivots = kind.of(curvature.H, here, mu, theta, plan.terms), None
-        advance = partial(_advance, partial(Window, cost, here, curvature, model), plan, is_coarse, may_tie)
+        P, model, pivots = _model(curvature.H, form, here, mu, point, plan, s.support)
+        advance = partial(
+            _advance, partial(Window, cost, here, curvature, P, model), plan, is_coarse, may_tie
+        )
         s = s._replace(passes=s.passes + plan.price)
         first = _Loop(s, pivots, jnp.int32(0), ~(pooled | shared), jnp.array(True))
         return lax.while_loop(lambda loop: loop.going, advance, first).state
 
     state = state._replace(passes=jnp.int32(0), needs_precision=jnp.array(False))
     return lax.while_loop(partial(has_work, plan), with_new_hessian, state)
+
+
+def _model(
+    H: Any, form: Form, scales: Scales, mu: Array, theta: Array, plan: Plan, support: Support | None
+) -> tuple[Array | None, Any, Pivots | None]:
+    """The Hessian of any smooth terms of the user's own, the quadratic model, and any pivots."""
+    regularizer, theta, P = scales.regularizer, theta[:, :1], None
+    if support is not None:
+        return None, *ActiveSet.of(H, scales, mu, theta, support)
+    if form.factored:
+        return None, Kronecker.of(H, scales, mu, theta), None
+    if regularizer is not None and regularizer.has_smooth_part and not form.rows:
+        P = own_terms.hessian(regularizer, theta)
+        H += (mu[..., None] * P).astype(H.dtype)
+    if regularizer is not None and regularizer.has_prox:
+        return P, Root.of(H, bool(form.rows), scales, mu, theta), None
+    return P, Inverse.of(H, scales, mu, theta, plan.terms, P), None
 
 
 def _advance(
@@ -86,7 +102,7 @@ def _advance(
     valued = (s.round >= VALUED_FROM) | ~convex | window.cost.is_rough
     budget = jnp.maximum(plan.price - loop.debt, plan.price // 2) + 2 * plan.usual + jnp.minimum(s.round, 12)
     found = window.descend(s.start[:, :, 0], guess, loop.pivots, s.open, budget, valued)
-    findings = window.examine(found)
+    findings = examine(window, found)
     verdict = rounds.judge(s, plan, window, found, findings, rounds.Hessian(loop.is_own, is_coarse, may_tie))
     new = rounds.following(s, plan, window, found, findings.drift, verdict)
 

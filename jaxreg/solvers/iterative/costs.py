@@ -28,7 +28,7 @@ class Evaluation(NamedTuple):
 class Curvature(NamedTuple):
     """At one θ for each fold."""
 
-    H: Any  # (F, k p, k p), or the two factors of its Kronecker approximation
+    H: Any  # (F, k p, k p), or as its `Form` says
     steepest: Any  # (F, 1): no row's s L″ is greater
     pulls: Any = None  # (F, 1, k, p): ‖s L′ x‖ over the rows
     residual: Any = None  # (F, 1): ‖s L′‖
@@ -39,7 +39,7 @@ class GramCost(NamedTuple):
     """Squared loss, which never returns to the rows."""
 
     XX: Any  # (F, p, p)
-    Xy: Any  # (F, 1, 1, p)
+    Xy: Any  # (F, 1, k, p)
     yy: Any  # (F, 1)
 
     @property
@@ -47,12 +47,15 @@ class GramCost(NamedTuple):
         return False
 
     def evaluate(self, theta: Array, old: Curvature, reach: Array, valued: Array) -> Evaluation:
-        gradient, size = times(theta, self.XX) - self.Xy, norm(theta * self.Xy) + self.yy
+        products = times(theta.reshape(len(theta), -1, 1, theta.shape[3]), self.XX).reshape(theta.shape)
+        gradient, size = products - self.Xy, norm(theta * self.Xy) + self.yy
         value = jnp.sum(theta * (gradient - self.Xy), axis=(2, 3)) / 2
         return Evaluation(gradient, value, size, jnp.zeros(theta.shape[:3], theta.dtype))
 
     def curvature(self, theta: Array, scales: Scales, reach: Array, pooled: Array, form: Form) -> Curvature:
-        return Curvature(self.XX, jnp.ones_like(self.yy))
+        k = theta.shape[2]
+        H = self.XX if k == 1 else jnp.kron(jnp.eye(k, dtype=theta.dtype)[None], self.XX)
+        return Curvature(H, jnp.ones_like(self.yy))
 
     def noise(self, old: Curvature, theta: Array, scales: Scales) -> Array:
         size = scales.total * (scales.total * norm(theta * scales.rms) ** 2 + self.yy)
@@ -64,6 +67,7 @@ class Form(NamedTuple):
 
     dtype: Any
     factored: bool  # as a Kronecker product, because it is too large to form
+    rows: int = 0  # if not 0, as a root: this many rows of X, each times the root of its s L″
 
 
 @jax.tree_util.register_dataclass
@@ -125,16 +129,20 @@ class RowCost:
                     least = DRIFT / 2 * self.loss.curvatures(everywhere[:, 1:], y).min(axis=1)
                     share = jnp.where(least < own, least / own, 1).min(axis=1, keepdims=True)
                     own, pairs = own * share, pairs * share
-            H = _each_folds_sum(X.astype(form.dtype), pairs, weights, pooled, p)
+            rows = (X, weighted(pairs, weights)) if form.rows else None
+            H = None if form.rows else _each_folds_sum(X.astype(form.dtype), pairs, weights, pooled, p)
             own = weighted(own, weights)
             sums = _correlations(pulls, X**2, p), _over_rows(pulls).sum(axis=2)
             if form.factored:
-                return ((H, self._sampled(z[:, 0], y, weights)), *sums), (own.max(axis=(1, 2)), None)
+                return ((H, self._sampled(z[:, 0], y, weights)), *sums), (own.max(axis=(1, 2)), None, None)
             allowance = jnp.where(scales.convex, own / DRIFT, own)
-            return (H, *sums), (jnp.abs(own).max(axis=(1, 2)), (allowance, length))
+            return (H, *sums), (jnp.abs(own).max(axis=(1, 2)), (allowance, length), rows)
 
-        (H, pulls, squares), (steepest, allowance) = self.blocks.scan(one_block)
-        H = (H[0][:, 0], H[1]) if form.factored else hessians.assembled(H, k)
+        (H, pulls, squares), (steepest, allowance, rows) = self.blocks.scan(one_block)
+        if form.rows:
+            H = _rooted(rows[0], rows[1], form.rows, k, p)
+        else:
+            H = (H[0][:, 0], H[1]) if form.factored else hessians.assembled(H, k)
         return Curvature(H, steepest.max(axis=0)[:, None], jnp.sqrt(pulls), jnp.sqrt(squares), allowance)
 
     def noise(self, old: Curvature, theta: Array, scales: Scales) -> Array:
@@ -227,3 +235,16 @@ def _each_folds_sum(X: Array, pairs: Array, weights: Array, pooled: Array, p: in
         lambda: jnp.where(has[..., None], one(weighted(pairs[0], most)), 0),
         lambda: lax.map(one, terms),
     )
+
+
+def _rooted(X: Array, pairs: Array, count: int, k: int, p: int) -> Array:
+    """(F, count k, k p), from X (blocks, size, width) and s L″ (blocks, F, pairs, size)."""
+    X, pairs = (
+        X.reshape(-1, X.shape[2] // p, p),
+        pairs.transpose(1, 0, 3, 2).reshape(pairs.shape[1], -1, pairs.shape[2]),
+    )
+    chosen = lax.top_k(jnp.abs(pairs).sum(axis=2), min(count, len(X)))[1]
+    bends = hessians.assembled(jnp.take_along_axis(pairs, chosen[..., None], axis=1)[..., None, None], k)
+    values, vectors = jnp.linalg.eigh(bends) if k > 1 else (bends[..., 0], jnp.ones_like(bends))
+    roots = jnp.sqrt(jnp.maximum(values, 0))[..., None] * vectors.mT
+    return (roots[..., None] * X[chosen][:, :, None]).reshape(len(pairs), -1, k * p)

@@ -1,4 +1,4 @@
-"""Quasi-Newton steps for one window of cells under one Hessian, and the verdict on where they end."""
+"""Quasi-Newton steps for one window of cells under one Hessian."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,27 +8,29 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg.solvers import certificate
-from jaxreg.solvers.iterative import conjugate_gradients, lbfgs, line_search, tableau
+from jaxreg.solvers.iterative import conjugate_gradients, lbfgs, line_search, own_terms, semismooth
 from jaxreg.solvers.iterative.active_set import ActiveSet, Pivots
-from jaxreg.solvers.iterative.costs import Cost, Curvature, Evaluation
+from jaxreg.solvers.iterative.costs import Cost, Curvature, Evaluation, times
 from jaxreg.solvers.iterative.preconditioners import Inverse, Kronecker
+from jaxreg.solvers.iterative.roots import Root
 from jaxreg.solvers.iterative.scales import Scales, dot, norm, wide
 
 STRIDE = 4  # the longest step, in units of z's scale
 GUESSED_NOISE = 1000  # times that a prediction may magnify the rounding in a gradient
-KINDRED = 30  # columns on which a zero may depend, in effect
 MOST_TRIALS = 30  # beyond the budget, for a search that has yet to find a step
 
 
 class Point(NamedTuple):
     theta: Array
-    losses: Evaluation
+    losses: Evaluation  # with any smooth terms of the user's own
     gradient: Array  # of the whole cost, along the variables that are not held at 0
     newton: Array  # θ less the minimum of the quadratic model
     step: Array  # the same, corrected by L-BFGS
     length: Array  # of the next trial, as a share of `step`
     error: Array  # the relative size of the step; infinite until the gradient has been measured
     pairs: Array  # of L-BFGS's history that are about the present signs
+    minimum: semismooth.Minimum | None = None  # of a model with a `Root`
+    has_landed: Array | None = None  # θ was that minimum, so it is exactly on its kinks and bounds
 
 
 class Descent(NamedTuple):
@@ -40,15 +42,6 @@ class Descent(NamedTuple):
     going: Array
 
 
-class Findings(NamedTuple):
-    evidence: certificate.Evidence
-    softness: Array  # the ridge term's share of the Hessian, for each unit of λ
-    # How far the slope of a column of unit size may be from its value at the minimizer. Once only rounding is
-    # left it is negative, so that a slope which is level with its threshold counts as a tie.
-    drift: Array
-    is_resolved: Array  # every weight has an L1 term that stands far above the rounding in its slope
-
-
 @dataclass
 class Window:
     """Some λ (F, A) on each fold."""
@@ -56,13 +49,18 @@ class Window:
     cost: Cost
     scales: Scales
     curvature: Curvature
-    model: Inverse | Kronecker | ActiveSet
+    P: Array | None  # the Hessian of the user's smooth terms, where the model was made
+    model: Inverse | Kronecker | ActiveSet | Root
     lams: Array
     aim: Array  # the error at which to stop
     reach: Array  # where L″ jumps: how far around θ it is looked at, beside the scale of z
 
     def __post_init__(self) -> None:
         self.lasso, self.ridge = wide(self.lams) * self.scales.lasso, wide(self.lams) * self.scales.ridge
+
+    @property
+    def has_prox(self) -> bool:
+        return isinstance(self.model, ActiveSet | Root)
 
     def descend(
         self, start: Array, guess: Any, pivots: Pivots | None, wanted: Array, budget: Array, valued: Array
@@ -80,7 +78,10 @@ class Window:
         def iterate(d: Descent) -> Descent:
             old, measured, guessed = d.point, d.passes >= 0, blank._replace(gradient=guess[1])
             theta = old.theta - jnp.where(wide(old.length) > 0, wide(old.length) * old.step, 0)
+            if old.minimum is not None:
+                theta = jnp.where(wide(old.length == 1), old.minimum.goal, theta)
             losses = lax.cond(measured, lambda: self._evaluate(theta, valued), lambda: guessed)
+            losses = self._with_own_terms(losses, theta)
             trial = self._trial(old, theta, losses)
             good, shrink = line_search.judge(trial, valued)
             starts = (old.error == jnp.inf) & jnp.isfinite(
@@ -91,25 +92,18 @@ class Window:
             theta, losses = _chosen(accept, (theta, losses), old[:2])
 
             gradient = (losses.gradient + self.ridge * theta) * scales.live
-            newton, pivots = self._newton(theta, gradient, d.pivots, measured)
-            bent = accept & ~starts & (trial.slope + trial.fall > 1e-8 * trial.fall)
-            pairs, further = old.pairs + ~starts, jnp.where(bent | starts, 1, 4 * old.length)
-            if pivots is not None:  # the cost is smooth only while the signs stay
-                gradient = jnp.where(theta != 0, gradient + self.lasso * jnp.sign(theta), 0)
-                stay = self._alike(old.theta, theta, old.theta - old.newton, theta - newton)
-                pairs, further = pairs * stay, jnp.ones_like(further)
-            change = jnp.stack([theta - old.theta, gradient - old.gradient, newton - old.newton])
-            history = d.history.at[d.passes % lbfgs.MEMORY].set(jnp.where(wide(bent), change, 0))
-            step = lbfgs.two_loop(history, d.passes, pairs, gradient, newton)
-            if pivots is not None:
-                step = jnp.where(wide(self._alike(theta - step, theta - newton)), step, newton)
-
-            error = jnp.maximum(scales.error(step, theta), scales.error(newton, theta))
-            length = jnp.minimum(further, STRIDE * scales.extent(theta) / norm(step * scales.rms))
-            new = Point(
-                theta, losses, gradient, newton, step, length, jnp.where(measured, error, jnp.inf), pairs
-            )
-            point = _chosen(accept, new, old._replace(length=old.length * shrink, pairs=pairs))
+            if isinstance(self.model, Root):
+                new, pivots, history = (
+                    self._beside_prox(self.model, old, theta, losses, gradient),
+                    None,
+                    d.history,
+                )
+            else:
+                bent = accept & ~starts & (trial.slope + trial.fall > 1e-8 * trial.fall)
+                new, pivots, history = self._quasi_newton(d, theta, losses, gradient, starts, bent)
+            length = jnp.minimum(new.length, STRIDE * scales.extent(theta) / norm(new.step * scales.rms))
+            new = new._replace(length=length, error=jnp.where(measured, new.error, jnp.inf))
+            point = _chosen(accept, new, old._replace(length=old.length * shrink, pairs=new.pairs))
             passes, moved = d.passes + 1, d.moved | (accept & ~starts)
             busy = wanted & ~self.is_near(point) & ~jnp.isnan(point.error)
             busy &= (passes < budget) | (~accept & (passes < budget + MOST_TRIALS) & (point.error < jnp.inf))
@@ -121,6 +115,9 @@ class Window:
         point = Point(
             start, blank, zeros, zeros, zeros, nothing, nothing + jnp.inf, nothing.astype(jnp.int32)
         )
+        if isinstance(self.model, Root):
+            minimum = semismooth.Minimum(zeros, zeros, zeros, zeros, zeros, nothing > 0)
+            point = point._replace(minimum=minimum, has_landed=nothing > 0)
         passes = -guess[0].astype(jnp.int32)
         history = jnp.zeros((lbfgs.MEMORY, 3, *start.shape), start.dtype)
         first = Descent(point, pivots, history, passes, nothing > 0, jnp.array(True))
@@ -130,68 +127,108 @@ class Window:
     def is_near(self, point: Point, attainable: Any = 0.0) -> Array:
         """The step must also leave no weight to be zeroed, and stay where the cost has looked at L″."""
         near = point.error <= jnp.maximum(self.aim, attainable)
-        if isinstance(self.model, ActiveSet):
+        if self.has_prox:
             near &= ~((point.theta != 0) & (point.theta == point.newton)).any(axis=(2, 3))
+        if point.has_landed is not None:
+            near &= point.has_landed
         if self.cost.is_rough:
             within = jnp.maximum(self.reach, attainable) * self.scales.extent(point.theta)
             near &= norm(point.step * self.scales.rms) <= within
         return near
 
-    def examine(self, found: Descent) -> Findings:
-        """Both rounding and the Hessian's changes are weighed by the diagonal of its inverse."""
-        scales, (theta, losses, *_), pivots = self.scales, found.point, found.pivots
-        noise, eps, added = self._noise(theta, losses.gradient), jnp.finfo(theta.dtype).eps, self.model.floor
-        if pivots is not None and isinstance(self.model, ActiveSet):
-            variance = self.model.variance(pivots, certificate.is_doubtful(self.lasso, self.ridge, noise))
-            # A zero's own curvature also holds what was added to the columns that it depends on.
-            noise, added = noise * (1 + certificate.TIE * (theta == 0)), added * (1 + KINDRED * (theta == 0))
-        else:
-            variance = self.model.variance(self.lams, scales)  # type: ignore[arg-type]
-        in_z = eps * scales.extent(theta) + norm(theta * scales.blur)
-        spread = jnp.sqrt(dot(variance, noise**2)) + in_z * jnp.sqrt(self.curvature.steepest)
-        hidden = tuple(spread * jnp.sqrt(dot(variance, unit**2)) for unit in (scales.rms, scales.sd))
-        softness = dot(variance, scales.ridge)
-        lost = jnp.sum(losses.lost * variance.max(axis=-1), axis=-1)
-        if not isinstance(self.model, Kronecker):
-            served = jnp.clip(
-                self.lams, self.model.mu / certificate.DRIFT, 2 * certificate.DRIFT * self.model.mu
-            )
-            lost += jnp.abs(served - self.lams) * softness
-        if pivots is not None:  # a pivot hides negative curvature
-            sound = pivots.complete & (scales.convex | (pivots.filled == 0))
-            lost = jnp.where(sound[:, None], lost, jnp.inf)
-        flat = dot(variance, tableau.granted(scales, self.model.mu))
-        floor, fall = dot(variance, added), jnp.abs(dot(found.point.gradient, found.point.step))
-        evidence = certificate.Evidence(found.point.error, scales.relative(hidden, theta), lost, floor, flat)
-        is_resolved = ((self.lasso > noise / eps**0.4) | (scales.live == 0) | (self.lasso == 0)).all(
-            axis=(2, 3)
+    def node(self, point: Point) -> tuple[Array, Array]:
+        """θ as well as it is known, and the gradient of the losses there."""
+        if isinstance(self.model, ActiveSet):
+            return point.theta, point.losses.gradient
+        refined = point.theta - point.step
+        return refined, -self.pull(refined, point)
+
+    def pull(self, theta: Array, point: Point) -> Array:
+        """The slope of the penalty, but for an active set's L1 term."""
+        pull = self.ridge * theta + (0 if point.minimum is None else point.minimum.pull)
+        if self.P is not None:
+            pull += wide(self.lams) * own_terms.value_and_gradient(self.scales.regularizer, theta)[1]
+        return pull
+
+    def noise(self, theta: Array, gradient: Array) -> Array:
+        """The rounding error in the gradient."""
+        own = jnp.abs(gradient)
+        if self.P is not None:
+            own += wide(self.lams) * times(jnp.abs(theta), jnp.abs(self.P))
+        return self.cost.noise(self.curvature, theta, self.scales) + 2 * jnp.finfo(theta.dtype).eps * own
+
+    def _quasi_newton(
+        self, d: Descent, theta: Array, losses: Evaluation, gradient: Array, starts: Array, bent: Array
+    ) -> tuple[Point, Pivots | None, Array]:
+        """The next step. The last one is learnt from if it was `bent`: it met positive curvature."""
+        old, scales = d.point, self.scales
+        newton, pivots = self._newton(theta, gradient, d.pivots, d.passes >= 0)
+        pairs, further = old.pairs + ~starts, jnp.where(bent | starts, 1, 4 * old.length)
+        if pivots is not None:  # the cost is smooth only while the signs stay
+            gradient = jnp.where(theta != 0, gradient + self.lasso * jnp.sign(theta), 0)
+            stay = self._alike(old.theta, theta, old.theta - old.newton, theta - newton)
+            pairs, further = pairs * stay, jnp.ones_like(further)
+        change = jnp.stack([theta - old.theta, gradient - old.gradient, newton - old.newton])
+        history = d.history.at[d.passes % lbfgs.MEMORY].set(jnp.where(wide(bent), change, 0))
+        step = lbfgs.two_loop(history, d.passes, pairs, gradient, newton)
+        if pivots is not None:
+            step = jnp.where(wide(self._alike(theta - step, theta - newton)), step, newton)
+        error = jnp.maximum(scales.error(step, theta), scales.error(newton, theta))
+        return Point(theta, losses, gradient, newton, step, further, error, pairs), pivots, history
+
+    def _beside_prox(
+        self, root: Root, old: Point, theta: Array, losses: Evaluation, gradient: Array
+    ) -> Point:
+        scales, rms = self.scales, jnp.broadcast_to(self.scales.rms, theta.shape)
+        enough = (
+            self.aim / 10 * jnp.maximum(scales.sizes(theta)[1], certificate.SMALLEST_WEIGHTS * scales.unit)
         )
-        has_free = ((self.lasso == 0) & (scales.live > 0))[..., 1:].any(axis=(2, 3))
-        is_exact = (
-            is_resolved & (evidence.step <= certificate.attainable(evidence.rounding)) & (softness == 0)
+        question = semismooth.Question(theta, gradient, self.lams, rms, self.noise(theta, gradient), enough)
+        found = own_terms.each_cell(
+            lambda both, q: semismooth.minimize(both[0], both[1], q), (root, scales.regularizer), question
         )
-        level = jnp.max(noise / scales.rms, axis=(2, 3))
-        drift = jnp.where(
-            is_exact, -level, level + 2 * jnp.sqrt(scales.total * self.curvature.steepest * fall)
+        step = theta - found.goal
+        error = jnp.maximum(
+            scales.error(step, theta), jnp.where(found.complete, scales.error(found.left, theta), 1)
         )
-        return Findings(evidence, softness, drift, is_resolved & ~has_free)
+        landed = old.length == 1
+        return Point(
+            theta,
+            losses,
+            gradient + found.pull,
+            step,
+            step,
+            jnp.ones_like(error),
+            error,
+            old.pairs,
+            found,
+            landed,
+        )
+
+    def _with_own_terms(self, losses: Evaluation, theta: Array) -> Evaluation:
+        if self.P is None:
+            return losses
+        value, gradient = own_terms.value_and_gradient(self.scales.regularizer, theta)
+        return losses._replace(
+            gradient=losses.gradient + wide(self.lams) * gradient,
+            value=losses.value + self.lams * value,
+            magnitude=losses.magnitude + self.lams * jnp.abs(value),
+        )
 
     def _evaluate(self, theta: Array, valued: Array) -> Evaluation:
         return self.cost.evaluate(theta, self.curvature, 2 * self.reach * self.scales.extent(theta), valued)
 
-    def _noise(self, theta: Array, gradient: Array) -> Array:
-        own = 2 * jnp.finfo(theta.dtype).eps * jnp.abs(gradient)
-        return self.cost.noise(self.curvature, theta, self.scales) + own
-
     def _newton(self, theta: Array, gradient: Array, pivots: Any, measured: Array) -> tuple[Array, Any]:
         if not isinstance(self.model, ActiveSet):
-            return self.model.step(gradient, self.lams, self.scales), None
-        noise = self._noise(theta, gradient) * jnp.where(measured, 1, GUESSED_NOISE)
+            return self.model.step(gradient, self.lams, self.scales), None  # type: ignore[union-attr]
+        noise = self.noise(theta, gradient) * jnp.where(measured, 1, GUESSED_NOISE)
         pivots = self.model.minimize(pivots, theta, gradient, noise, self.lams, self.scales)
         return self.scales.centred(theta - pivots.support.x.reshape(theta.shape)), pivots
 
     def _trial(self, old: Point, theta: Array, losses: Evaluation) -> line_search.Trial:
         move, kinks = theta - old.theta, dot(self.lasso, jnp.abs(theta) - jnp.abs(old.theta))
+        if old.minimum is not None:  # on the way to the goal, a convex term rises by no more than this
+            kinks = dot(old.minimum.pull, move)
         ridges = dot(self.ridge * old.theta, move), dot(self.ridge * theta, move)
         return line_search.Trial(
             fall=-(dot(old.losses.gradient, move) + ridges[0] + kinks),

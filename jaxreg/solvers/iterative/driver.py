@@ -141,6 +141,9 @@ class _Run:
         self.how.problem.advance(lams * len(set(self.folds)) / self.how.targets)
 
     def _require_room(self, size: int) -> None:
-        if self.how.proximal:
-            count, remedy = self.how.k * size, "Use a larger lam."
-            require_memory(32 * len(self.folds) * count**2, f"the curvature of {count:,} weights", remedy)
+        if self.how.proximal or self.how.has_regularizer:
+            count = self.how.k * size
+            entries = count * (self.how.k * self.how.form(size).rows or count)
+            remedy = "Use a larger lam." if self.how.screened else "Use fewer columns or outputs."
+            each = 64 if self.how.has_regularizer else 32
+            require_memory(each * len(self.folds) * entries, f"the curvature of {count:,} weights", remedy)

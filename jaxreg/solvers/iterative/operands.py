@@ -6,7 +6,10 @@ import jax
 import numpy as np
 
 from jaxreg.design.blocks import Blocks
+from jaxreg.inputs.own_penalty import require_clipped_prox
+from jaxreg.regularizer import Regularizer
 from jaxreg.solvers import certificate, squares
+from jaxreg.solvers.columns import Columns, regularizer_of
 from jaxreg.solvers.iterative.costs import Cost, GramCost, RowCost
 from jaxreg.solvers.iterative.scales import Scales, flatness
 from jaxreg.solvers.iterative.strategy import FEW_VARIABLES, Strategy
@@ -22,7 +25,7 @@ class Operands:
         self.columns, self.grams, self.test_grams = squares.described(how.problem, how.by_gram)
         self.scale = np.ones(how.d)
         if not how.by_gram:
-            if how.proximal and how.k * how.d > FEW_VARIABLES:
+            if how.proximal and not how.has_regularizer and how.k * how.d > FEW_VARIABLES:
                 self.columns = without_twins(how.problem, self.columns)
             size = np.max([c.rms * c.live for c in self.columns], axis=0)
             self.scale[: len(size)] = np.exp2(np.round(np.log2(size + (size == 0))))
@@ -44,35 +47,60 @@ class Operands:
         each[Scales._fields.index("rms")] = 1
         for i, c in enumerate(mine):
             sd = np.append(0, c.spread.sd) if problem.basis is None else np.linalg.norm(c.gauge[1:], axis=0)
-            rms, blur = np.where(c.live, c.rms, scale), c.noise - self.place.eps * c.rms * c.live
+            rms, blur = (
+                np.where(c.live & (c.rms > 0), c.rms, scale),
+                c.noise - self.place.eps * c.rms * c.live,
+            )
             values = c.lasso, c.ridge / scale, c.live * scale, rms, sd, c.gauge[0], blur
             each[:, i, 0, 0, : len(scale)] = np.divide(values, scale)
+        regularizers = None
+        if how.has_regularizer:
+            each[:2] = 0
+            regularizers = jax.tree.map(lambda *one: np.stack(one), *map(self._regularizer, mine))
         if problem.basis is not None:
             gauge = np.zeros((len(folds), certificate.PROBES, how.d), dtype)
             gauge[..., 1 : len(scale)] = problem.basis.gauge / scale[1:]
         granted = flatness(problem.model, how.shape.is_rough, self.place.eps)
-        granted *= how.proximal or problem.basis is not None  # else a tie is settled by the least penalty
-        numbers = [(c.total, c.unit[target], problem.shift[target], granted) for c in mine]
+        granted *= (
+            not problem.model.is_ridge or problem.basis is not None
+        )  # else a tie is settled by the least penalty
+        own = self._targets(target)
+        numbers = [
+            (c.total, np.linalg.norm(c.unit[own]), problem.shift[target] * (how.k == 1), granted)
+            for c in mine
+        ]
         flags = np.bool_(how.shape.convex), np.bool_(how.shape.shift_free)
-        return Scales._make([*each, *np.array(numbers, dtype).T[..., None], *flags, gauge])
+        return Scales._make([*each, *np.array(numbers, dtype).T[..., None], *flags, gauge, regularizers])
 
     def cost(self, group: int, target: int) -> Cost:
         problem, how, dtype = self.problem, self.how, self.place.dtype
         folds, d = how.groups[group], problem.rows.width
         if how.by_gram:
-            XX, Xy = np.zeros((len(folds), how.d, how.d), dtype), np.zeros((len(folds), 1, 1, how.d), dtype)
-            for i, f in enumerate(folds):
-                XX[i, :d, :d], Xy[i, ..., :d] = self.grams[f].XX, self.grams[f].Xy[:, target]
-            return self.placed(GramCost(XX, Xy, np.array([[self.grams[f].yy[target]] for f in folds], dtype)))
+            XX, Xy = (
+                np.zeros((len(folds), how.d, how.d), dtype),
+                np.zeros((len(folds), 1, how.k, how.d), dtype),
+            )
+            own, grams = self._targets(target), [self.grams[f] for f in folds]
+            for i, gram in enumerate(grams):
+                XX[i, :d, :d], Xy[i, ..., :d] = gram.XX, gram.Xy[:, own].T
+            return self.placed(GramCost(XX, Xy, np.array([[gram.yy[own].sum()] for gram in grams], dtype)))
         ys, weights, offset = self._blocks.columns
         blocks = replace(self._blocks, columns=(ys[target], weights[group], offset))
-        outputs = () if problem.model.family.is_quadratic else problem.outputs
+        outputs = () if problem.model.separates_targets else problem.outputs
         return RowCost(blocks, RowLoss(problem.model.loss, outputs), how.shape.is_rough)
+
+    def _targets(self, first: int) -> slice:
+        return slice(first, first + self.how.k)
+
+    def _regularizer(self, columns: Columns) -> Regularizer:
+        regularizer = regularizer_of(self.problem, columns.spread)
+        require_clipped_prox(regularizer, self.place.dtype)
+        return regularizer.laid_out(self.scale, self.place.dtype, self.problem.rows.intercept)
 
     def _packed(self) -> Blocks:
         """With a column for each target, and one of row weights for each group."""
         problem, train, groups = self.problem, self.problem.train, self.how.groups
-        y, apart = problem.y, problem.model.family.is_quadratic
+        y, apart = problem.y, problem.model.separates_targets
         ys = list(y.reshape(len(y), -1).T) if apart else [y]
         weights = [(problem.weights * problem.train[folds]).T for folds in groups]
         held_out_of = (train == 0).argmax(axis=0) if self.how.pooled and len(groups[0]) > 1 else None

@@ -27,11 +27,17 @@ class Inverse(NamedTuple):
     floor: Array
     mu: Array  # (F, 1)
     terms: Array  # of the series in `step`
+    P: Array | None  # where it is not the diagonal `Scales.ridge`; H then holds μP already
+    softness: Array  # (F, 1): the penalty's share of the Hessian, for each unit of λ
 
     @classmethod
-    def of(cls, H: Array, scales: Scales, mu: Array, theta: Array, terms: Array) -> Inverse:
+    def of(cls, H: Array, scales: Scales, mu: Array, theta: Array, terms: Array, P: Any = None) -> Inverse:
         live = jnp.broadcast_to(scales.live > 0, theta[:, :1].shape)
-        return cls(*tableau.factor(H, scales, mu, live), mu, terms)
+        inverse = cls(*tableau.factor(H, scales, mu, live), mu, terms, P, mu)
+        if P is None:
+            return inverse._replace(softness=dot(inverse.variance(mu, scales), scales.ridge))
+        both = live.reshape(len(P), 1, -1) & live.reshape(len(P), -1, 1)
+        return inverse._replace(softness=jnp.abs(dot(inverse.T * both, P))[:, None])
 
     def step(self, gradient: Array, lams: Array, scales: Scales) -> Array:
         """(H + λP)⁻¹ g = (I + (λ − μ) M P)⁻¹ M g, with M the inverse at μ.
@@ -39,17 +45,15 @@ class Inverse(NamedTuple):
         That matrix has its eigenvalues within 1 and λ/μ, so a few Chebyshev steps invert it: to 8% with
         two, and to 2% with three, when λ/μ is 2.3.
         """
-        ridge_share = jnp.minimum(self.mu * dot(self.variance(lams, scales), scales.ridge), 1)
+        ridge_share = jnp.minimum(self.mu * self.softness, 1)
         excess = jnp.where(self.mu > 0, lams / self.mu - 1, 0) * ridge_share
         excess = wide(jnp.clip(excess, 1 / DRIFT - 1, 2 * DRIFT))
-        change, terms = (
-            wide(lams - self.mu) * scales.ridge,
-            jnp.where(jnp.abs(excess).max() > 1e-3, self.terms, 1),
-        )
+        terms = jnp.where(jnp.abs(excess).max() > 1e-3, self.terms, 1)
 
         def improve(i: Array, x: Array) -> Array:
             node = (1 - jnp.cos(jnp.pi * (i + 0.5) / terms)).astype(x.dtype) / 2
-            product = -scaled_times((gradient - change * x) * scales.live, self.T) * scales.live
+            change = wide(lams - self.mu) * (scales.ridge * x if self.P is None else times(x, self.P))
+            product = -scaled_times((gradient - change) * scales.live, self.T) * scales.live
             return x + (product - x) / (1 + excess * node)
 
         return scales.centred(lax.fori_loop(0, terms, improve, jnp.zeros_like(gradient)))
@@ -72,7 +76,7 @@ class Kronecker(NamedTuple):
     mu: Array
 
     @classmethod
-    def of(cls, H: Any, scales: Scales, mu: Array, theta: Array, terms: Array) -> Kronecker:
+    def of(cls, H: Any, scales: Scales, mu: Array, theta: Array) -> Kronecker:
         (G, C), (k, p), eps = H, theta.shape[2:], jnp.finfo(H[0].dtype).eps
         C = jnp.nan_to_num(C / jnp.abs(jnp.trace(C, axis1=1, axis2=2))[:, None, None])
         # A sample is noisy and can miss rare classes, so it is drawn towards a multiple of the identity.

@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from jaxreg.solvers import certificate
-from jaxreg.solvers.iterative.descent import Descent, Findings, Window
+from jaxreg.solvers.iterative.descent import Descent, Window
+from jaxreg.solvers.iterative.findings import Findings
 from jaxreg.solvers.iterative.planning import Plan
 from jaxreg.solvers.iterative.preconditioners import Kronecker
 from jaxreg.solvers.iterative.predictor import predict
@@ -80,7 +81,7 @@ def following(s: State, plan: Plan, window: Window, found: Descent, drift: Array
     number = jnp.where(goes_on.any(), s.window + ended, plan.count)
 
     nearest, predicted, is_close = predict(
-        plan.lams[0], answers.known, answers.nodes, plan.windows[number], scales, found.pivots is None
+        plan.lams[0], answers.known, answers.nodes, plan.windows[number], scales, not window.has_prox
     )
     # No step would undo a shift of all outputs, and each prediction would magnify it.
     predicted = predicted.at[:, :, 0].set(scales.centred(predicted[:, :, 0]))
@@ -120,10 +121,7 @@ def following(s: State, plan: Plan, window: Window, found: Descent, drift: Array
 def _kept(
     old: Answers, plan: Plan, at: Array, window: Window, found: Descent, drift: Array, verdict: Verdict
 ) -> Answers:
-    point, refined = found.point, found.point.theta - found.point.step
-    node = (
-        (refined, -window.ridge * refined) if found.pivots is None else (point.theta, point.losses.gradient)
-    )
+    point, node = found.point, window.node(found.point)
     new = Answers(point.theta, verdict.error, drift, jnp.stack(node, axis=2), verdict.done & plan.is_node[at])
     once = at.at[1:].set(jnp.where(at[1:] == at[:-1], len(plan.is_node), at[1:]))  # padding repeats a cell
 

@@ -26,10 +26,12 @@ class Scales(NamedTuple):
     convex: Any  # a flag, as is the next
     shift_free: Any  # adding a constant to every output changes nothing, as in softmax
     gauge: Any = None  # (F, probes, p): θ -> a sketch of sd·w, where the columns are not the caller's
+    regularizer: Any = None  # one for each fold, in place of `lasso` and `ridge`, for any other penalty
 
     def take(self, columns: Array) -> Scales:
         """For each output's own `columns`, (k, p)."""
-        return self._replace(**{name: getattr(self, name)[:, :, 0, columns] for name in self._fields[:7]})
+        taken = {name: getattr(self, name)[:, :, 0, columns] for name in self._fields[:7]}
+        return self._replace(**taken, regularizer=self.regularizer and self.regularizer.take(columns[0]))
 
     def sizes(self, theta: Array, shift: Any = 0.0) -> tuple[Array, Array]:
         """(|b|, ‖w‖) on centred columns of unit deviation."""
@@ -49,6 +51,8 @@ class Scales(NamedTuple):
     @property
     def shifts(self) -> Array:
         """The columns on which a shift of all outputs changes neither the loss nor an L1 term."""
+        if self.regularizer is not None:
+            return self.shift_free & (jnp.arange(self.live.shape[-1]) == 0) & (self.live > 0)
         return self.shift_free & (self.lasso == 0) & (self.live > 0)
 
     def centred(self, step: Array) -> Array:
@@ -71,6 +75,9 @@ def wide(per_cell: Array) -> Array:
 
 
 def flatness(model: Model, is_rough: bool, eps: float) -> float:
-    """See `Scales`. The cost can be flat where L″ jumps to 0, or where rows saturate and L1 terms cancel."""
+    """See `Scales`. The cost can be flat where L″ jumps to 0, or where rows saturate and L1 terms cancel.
+
+    Only an active set can tell dependent columns, so with other penalties those may make it flat too.
+    """
     saturates = model.family.unbounded_when is not None and not model.penalty.is_smooth
-    return eps**0.5 if is_rough else eps**0.6 * saturates
+    return eps**0.5 if is_rough or not (model.is_elastic_net or model.is_ridge) else eps**0.6 * saturates

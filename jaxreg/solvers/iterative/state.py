@@ -25,7 +25,7 @@ class State(NamedTuple):
     start: Any  # (F, A, 2, k, p), as in `nodes`
     is_guessed: Any  # the gradient in `start` is of use
     safe: Any  # (F, A, k, p): a start that cannot have strayed
-    support: Support | None  # with a prox
+    support: Support | None  # of an active set
     open: Any  # (F, A)
     round: Any  # Hessians that have been tried on this window since one of its cells ended
     strikes: Any  # (F,): those of them in a row that were of no use
@@ -49,7 +49,7 @@ def begin(theta: Any, scales: Scales, plan: Plan, proximal: bool) -> State:
     )
     theta = xp.repeat(theta, A, axis=1)
     start = xp.stack([theta, 0 * theta], axis=2)
-    support = support_of(theta, scales) if proximal else None
+    support = support_of(theta, scales) if proximal and scales.regularizer is None else None
     no, every = np.False_, np.ones((F, A), bool)
     return State(answers, zero, start, no, theta, support, every, zero, none, none, none > 0, zero, no)
 

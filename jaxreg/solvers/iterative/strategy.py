@@ -5,12 +5,13 @@ None of it changes an answer. The bounds are from timings on two CPU cores.
 
 import numpy as np
 
-from jaxreg.design.blocks import padded_width
+from jaxreg.design.blocks import padded, padded_width
 from jaxreg.design.threads import THREADS
 from jaxreg.solvers import certificate
 from jaxreg.solvers.iterative import planning
 from jaxreg.solvers.iterative.costs import Form
 from jaxreg.solvers.iterative.planning import Plan, Workload
+from jaxreg.solvers.iterative.roots import has_root
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.row_loss import probe
 
@@ -36,21 +37,28 @@ class Strategy:
 
     def __init__(self, problem: Problem, by_gram: bool, last_resort: bool) -> None:
         self.problem, self.by_gram, self.last_resort = problem, by_gram, last_resort
-        self.place, self.shape = place, shape = problem.rows.placement, probe(problem)
-        self.targets, self.k = (problem.k, 1) if problem.model.family.is_quadratic else (1, problem.k)
+        model, place, shape = problem.model, problem.rows.placement, probe(problem)
+        self.has_regularizer = not model.is_elastic_net and problem.basis is None
+        shape = shape._replace(convex=shape.convex and all(own.is_convex for own in model.penalty.functions))
+        self.place, self.shape = place, shape
+        self.targets, self.k = (problem.k, 1) if model.separates_targets else (1, problem.k)
         self.m = m = 0 if by_gram else int(np.count_nonzero(problem.train.any(axis=0)))
         self.d = d = padded_width(problem.rows.width)
         (F, L), k, resident = problem.lams.shape, self.k, place.is_plain and not place.streams
 
-        self.proximal = not problem.model.penalty.is_smooth
-        self.screened = self.proximal and k * d > (
-            FEW_VARIABLES if k == 1 and 0 < 2 * m < d else MANY_VARIABLES
-        )
-        self.factored = not self.proximal and k > (1 if k * d > LARGEST_FORMED else MOST_OUTPUTS)
+        self.proximal, built_in = not model.is_smooth, not model.penalty.functions
+        few = FEW_VARIABLES if (k == 1 or self.has_regularizer) and 0 < 2 * m < d else MANY_VARIABLES
+        self.screened = built_in and not (model.penalty.is_smooth or by_gram) and k * d > few
+        is_large = k > (1 if k * d > LARGEST_FORMED else MOST_OUTPUTS)
+        self.factored = is_large and not (self.proximal or self.has_regularizer)
+        self.root_rows = 0
+        if m and self.has_regularizer and has_root(model, problem.rows.width - 1) and shape.convex:
+            self.root_rows = padded(int(np.count_nonzero(problem.train, axis=1).max()))
         self.pooled = m >= POOLED_FROM * k * d and shape.convex and not shape.is_rough
 
         # Folds that share a call share its working set, and only tall ones select much the same columns.
-        alone = (by_gram and d > LARGE_GRAM and resident) or (self.screened and m < 2 * d)
+        alone = (by_gram and k * d > LARGE_GRAM and resident) or (self.screened and m < 2 * d)
+        alone |= 0 < self.root_rows < d and resident
         size = 1 if alone else -(-F // THREADS) if resident else F
         size = SMALL_GROUP if size > 1 and resident and m * d < SMALL_DATA else size
         self.groups = [np.resize(folds, size) for folds in np.array_split(np.arange(F), -(-F // size))]
@@ -63,6 +71,8 @@ class Strategy:
 
     def form(self, size: int) -> Form:
         """The first to try, for `size` columns."""
+        if 0 < self.root_rows < size:
+            return Form(self.place.dtype, False, self.root_rows)
         is_large = self.m * (self.k * size) ** 2 > COARSE_FROM and self.shape.convex and not self.factored
         is_hard = self.last_resort and self.problem.basis is not None
         return Form(np.dtype(np.float32) if is_large and not is_hard else self.place.dtype, self.factored)

@@ -6,8 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxreg.regularizer import Regularizer
 from jaxreg.solvers.iterative import continuation
 from jaxreg.solvers.iterative.costs import Form, RowCost
+from jaxreg.solvers.iterative.own_terms import each_cell
 from jaxreg.solvers.iterative.planning import Plan
 from jaxreg.solvers.iterative.scales import Scales, wide
 from jaxreg.solvers.iterative.state import begin as state_at
@@ -54,8 +56,7 @@ def advance(
     form: Form, size: int, most: int, cost: RowCost, scales: Scales, plan: Plan, s: Screen
 ) -> tuple[Screen, Stretch]:
     """Up to `most` cells on `size` columns for each output. They stand until one lacks a column."""
-    free = ((scales.live > 0) & (scales.lasso == 0)).any(axis=(0, 1)).at[:, 0].set(True)
-    in_use = s.theta.any(axis=(0, 1))
+    free, in_use = _free(scales), _in_use(scales, s.theta)
     rank = jnp.where(free, 3, jnp.where(in_use, 2, s.entry / (s.entry + s.level)))
     columns = lax.top_k(jnp.nan_to_num(rank).astype(jnp.float32), size)[1]  # free ones first, in order
     outputs, cells = jnp.arange(len(columns))[:, None], jnp.arange(most, dtype=jnp.int32)
@@ -80,11 +81,11 @@ def advance(
     solved = state.answers.error < jnp.inf
     theta = jnp.where(wide(solved), state.answers.theta, start)
 
-    lightness = jnp.where((scales.live > 0) & (scales.lasso > 0), 1 / scales.lasso, 0)
-    lightness *= wide(lams[0, 0] / lams[:, :1])  # from a slope to the first fold's λ at which it would enter
     slopes = cost.whole_gradient(theta, columns)
     outside = jnp.ones(s.entry.shape, bool).at[outputs, columns].set(False)
-    entries = (jnp.abs(slopes) + wide(state.answers.drift) * scales.rms) * lightness
+    whole = jnp.zeros_like(slopes).at[:, :, outputs, columns].set(theta)
+    most_slopes = jnp.maximum(jnp.abs(slopes) + wide(state.answers.drift) * scales.rms, 0)
+    entries = _entries(scales, whole, jnp.copysign(most_slopes, slopes), lams)
     complete = (~outside | (~free & (entries <= wide(lams[:1])))).all(axis=(0, 2, 3))
     tried = jnp.minimum(state.window, count)
     good = jnp.sum(jnp.cumprod((cells < tried) & (complete | ~solved.any(axis=0))), dtype=jnp.int32)
@@ -93,12 +94,12 @@ def advance(
     entry, first = entries[:, last].max(axis=0), jnp.maximum(last - SHORTEST_STRETCH, 0)
     # Each slope's ratio to λ is carried on in a line, to tell which will be the next to enter.
     now, before = slopes[:, last], slopes[:, first] * lams[0, last] / lams[0, first]
-    likely = jnp.maximum(entry, (jnp.abs(now + LOOK_AHEAD * (now - before)) * lightness[:, 0]).max(axis=0))
+    theta_next, ahead = whole[:, last, None], (now + LOOK_AHEAD * (now - before))[:, None]
+    likely = jnp.maximum(entry, _entries(scales, theta_next, ahead, lams[:, last, None]).max(axis=(0, 1)))
     likely = jnp.where(entry > lams[0, last], likely + lams[0, last], likely)
-    theta_next = jnp.zeros_like(s.theta).at[:, 0, outputs, columns].set(theta[:, last])
-    level = jnp.where(s.length > 0, jnp.minimum(lams[0, last], s.level), entry.max())
+    level = jnp.where(s.length > 0, jnp.minimum(lams[0, last], s.level), jnp.where(free, 0, entry).max())
     violators = jnp.sum((entry > level) & outside, axis=1)
-    used = jnp.sum(free | theta_next.any(axis=(0, 1)), axis=1)
+    used = jnp.sum(free | _in_use(scales, theta_next), axis=1)
     moves = good * ~is_stone
     following = Screen(
         theta=theta_next,
@@ -113,6 +114,34 @@ def advance(
         needs_precision=state.needs_precision,
     )
     return following, Stretch(columns, theta, jnp.where(cells < moves, state.answers.error, jnp.inf))
+
+
+def _free(scales: Scales) -> Array:
+    """(k, d): the columns that every working set must have."""
+    regularizer = scales.regularizer
+    free = (
+        (scales.live > 0) & (scales.lasso == 0)
+        if regularizer is None
+        else regularizer.unpenalized[:, None, None]
+    )
+    return free.any(axis=(0, 1)).at[:, 0].set(True)
+
+
+def _in_use(scales: Scales, theta: Array) -> Array:
+    if scales.regularizer is None:
+        return theta.any(axis=(0, 1))
+    return jnp.broadcast_to(
+        each_cell(Regularizer.in_use, scales.regularizer, theta).any(axis=(0, 1)), theta.shape[2:]
+    )
+
+
+def _entries(scales: Scales, theta: Array, slopes: Array, lams: Array) -> Array:
+    """From each slope to the first fold's λ at which it would move its weight off 0."""
+    if scales.regularizer is None:
+        own = jnp.abs(slopes) * jnp.where((scales.live > 0) & (scales.lasso > 0), 1 / scales.lasso, 0)
+    else:
+        own = each_cell(Regularizer.entry, scales.regularizer, theta, slopes, lams)[:, :, None]
+    return jnp.broadcast_to(own * wide(lams[0, 0] / lams[:, :1]), slopes.shape)
 
 
 def first_size(rows: int, columns: int, outputs: int, is_quadratic: bool) -> int:

@@ -68,7 +68,7 @@ class Frames:
     def __post_init__(self) -> None:
         problem = self.problem
         self.ridge, self.lasso = penalty_scales(problem.model, problem.standardize, self.spread.sd)
-        self.varies = varying(problem.rows, self.spread)
+        self.varies = varying(problem, self.spread)
         self.rank = int(np.count_nonzero(problem.train[0]))  # no frame needs more penalized columns
         self.wide = np.count_nonzero(self.varies & (self.ridge > 0)) >= self.rank > 1
 

@@ -1,0 +1,158 @@
+"""The quadratic model beside any prox, minimized by a semismooth Newton method.
+
+With H = RᵀR, a turn solves one system with I + R D Rᵀ, where D is the derivative of the prox. It steps along
+the directions that are free, and a short proximal gradient step then lets others join or leave. Where that
+fails to descend, the same system is Newton's for the dual of a proximal point step, which cannot fail.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve
+
+from jaxreg.regularizer import Regularizer
+from jaxreg.solvers.iterative.roots import Root
+from jaxreg.solvers.iterative.scales import dot, norm
+
+MOST_TURNS, MOST_HALVINGS = 60, 50
+PROBES = 16  # towards the diagonal of the inverse Hessian
+ACCURACY = 0.02  # of the whole step: what may be left of it
+
+
+class Question(NamedTuple):
+    """For one cell: minimize gradient · (z − θ) + ½ (z − θ) H (z − θ) + λ rough(z)."""
+
+    theta: Array
+    gradient: Array
+    lam: Array
+    rms: Array  # by which steps are measured
+    noise: Array  # in the gradient
+    enough: Array  # a step this short is of no use
+
+
+class Minimum(NamedTuple):
+    goal: Array  # an answer of the prox, so its zeros are exact
+    pull: Array  # a subgradient of λ rough there
+    blur: Array  # the rounding error in that
+    left: Array  # how far the goal may be from the model's minimum
+    variance: Array  # the diagonal of the inverse Hessian, along the directions that are free
+    complete: Array  # if not, the goal only descends
+
+
+class _Search(NamedTuple):
+    best: Minimum
+    dual: Array  # stands for R (z − θ)
+    in_dual: Array
+    length: Array  # of the proximal point step, in units of `Root.steps`
+    turns: Array
+
+
+def minimize(root: Root, regularizer: Regularizer, q: Question) -> Minimum:
+    R, theta, shape, eps = root.R, q.theta, q.theta.shape, jnp.finfo(q.theta.dtype).eps
+    short, probes = root.steps / root.norm, np.random.default_rng(0).choice([-1.0, 1.0], (PROBES, *shape))
+    probes = probes.astype(theta.dtype) / jnp.sqrt(root.steps)
+
+    def image(x: Array) -> Array:
+        return R @ x.ravel()
+
+    def back(y: Array) -> Array:
+        return (y @ R).reshape(shape)
+
+    def apart_from_data(z: Array) -> Array:
+        return q.gradient + (z - theta) / (root.longest * root.steps)
+
+    def settled(x: Array) -> tuple[Array, Array, Array]:
+        return regularizer.landing(x - short * (apart_from_data(x) + back(image(x - theta))), short, q.lam)
+
+    def turn(s: _Search) -> _Search:
+        (z, pull, *_), steps = s.best, s.length * root.steps
+        linear, at_z = apart_from_data(z), image(z - theta)
+        y = jnp.where(s.in_dual, s.dual, at_z)
+        slope, slope_at_z = linear + back(y), linear + back(at_z)
+        u = z + steps * jnp.where(s.in_dual, -slope, pull)
+        p, pull_at_p = _chosen(s.in_dual, regularizer.landing(u, steps, q.lam)[:2], (z, pull))
+        residual, gap = slope + pull_at_p + (p - z) / steps, image(p - theta) - y
+
+        D = regularizer.jacobian(p, u, steps, q.lam)
+        RD = jax.vmap(D)(R.reshape(-1, *shape)).reshape(R.shape)
+        factor = jnp.linalg.cholesky(jnp.eye(len(R), dtype=R.dtype) + RD @ R.T), True
+        sides = jnp.concatenate([residual[None], probes]).reshape(1 + PROBES, -1)
+        changes = cho_solve(factor, (-RD @ sides.T).at[:, 0].add(gap)).T
+        backs = (changes @ R).reshape(-1, *shape)
+        solved = jax.vmap(D)(sides.reshape(backs.shape) + backs)
+        newton, trace = -solved[0], jnp.abs(dot(solved[1:], probes).mean())
+        spread = jnp.sqrt(jnp.mean(solved[1:] ** 2, axis=0) / root.steps)
+        variance = root.steps * spread * trace / jnp.maximum(spread.sum(), eps)
+
+        def fall(to: Array, pull_there: Array) -> Array:
+            """Of the model from z. Where values drown in rounding, the slopes at both ends tell."""
+            move, (old, new) = to - z, (q.lam * regularizer.rough(a) for a in (z, to))
+            usual = dot((pull + pull_there) / 2, move)
+            is_clear = jnp.abs(new - old - usual) > 64 * eps * (jnp.abs(old) + jnp.abs(new))
+            rough = jnp.where(is_clear, new - old, usual)
+            return -(rough + dot(slope_at_z, move) + jnp.sum(image(move) ** 2) / 2)
+
+        goal, pull_at_goal, blur = settled(p + newton)
+        actual, expected = jax.vmap(fall)(jnp.stack([goal, p]), jnp.stack([pull_at_goal, pull_at_p]))
+        expected -= (dot(p - z, (p - z) / steps) + dot(residual + back(gap), newton)) / 2
+
+        def dual_slope(t: Array) -> tuple[Array, Array]:
+            moved = regularizer.prox(z - steps * (slope + t * backs[0]), q.lam * steps)
+            return changes[0] @ (gap - t * changes[0]) + dot(backs[0], moved - p), moved
+
+        share, far = _dual_search(dual_slope, changes[0] @ gap, s.in_dual, p)
+        # The long step magnifies a slope that is past its threshold by at least as much as H⁻¹ would.
+        entering = far - p - newton - D((far - p - newton) / steps)
+        left = newton + entering
+        rounding = 3 * jnp.sqrt(dot(variance, (q.noise + blur) ** 2) * dot(variance, q.rms**2))
+        little = jnp.maximum(ACCURACY * norm((z - theta) * q.rms), q.enough + rounding)
+        is_undamped = (4 * trace < s.length) | (s.length >= root.longest)
+        complete = ~s.in_dual & is_undamped & (norm((jnp.abs(newton) + jnp.abs(entering)) * q.rms) <= little)
+
+        accept = (
+            complete | (actual > jnp.maximum(expected, 0) / 4) | (~s.in_dual & (expected <= 0) & ~is_undamped)
+        )
+        longer = jnp.clip(100 * trace, s.length, 100 * s.length)
+        length = jnp.where(accept, longer, s.length / jnp.where(share < 1, 3, 1))
+        best = Minimum(*_chosen(accept, (goal, pull_at_goal, blur), s.best[:3]), left, variance, complete)
+        dual = y + share * changes[0]
+        return _Search(best, dual, ~accept, jnp.clip(length, 1, root.longest), s.turns + 1)
+
+    no, zeros = jnp.array(False), jnp.zeros_like(theta)
+    length = jnp.minimum(1e3 * theta.size, root.longest)
+    first = _Search(Minimum(*settled(theta), zeros, zeros, no), image(zeros), no, length, jnp.int32(0))
+    return lax.while_loop(
+        lambda s: ~s.best.complete & (s.turns < MOST_TURNS) & jnp.isfinite(s.dual.sum()), turn, first
+    ).best
+
+
+def _dual_search(slope_at: Any, first: Array, wanted: Array, like: Array) -> tuple[Array, Array]:
+    """The share of a step at which the concave dual is nearly level, and the prox's answer at all of it."""
+
+    def halve(carry: tuple) -> tuple:
+        low, high, t, whole, _, count = carry
+        slope, moved = slope_at(t)
+        found = ~wanted | (jnp.abs(slope) <= first / 4) | ((t == 1) & (slope > 0)) | ~(first > 0)
+        low, high = jnp.where(slope > 0, t, low), jnp.where(slope > 0, high, t)
+        following = jnp.where(low > 0, (low + high) / 2, high / 4)
+        return (
+            low,
+            high,
+            jnp.where(found, t, following),
+            jnp.where(count == 0, moved, whole),
+            found,
+            count + 1,
+        )
+
+    one = jnp.ones_like(first)
+    last = lax.while_loop(
+        lambda carry: ~carry[4] & (carry[5] < MOST_HALVINGS), halve, (0 * one, one, one, like, False, 0)
+    )
+    return last[2], last[3]
+
+
+def _chosen[T](first: Array, a: T, b: T) -> T:
+    return jax.tree.map(lambda a, b: jnp.where(first, a, b), a, b)
