@@ -12,7 +12,7 @@ DIGITS = Context(prec=200, Emax=10**9, Emin=-(10**9))
 VANISHING = Decimal("1e-70")  # stands for a penalty of 0, whose answer is the limit of small ones
 LOG_LINKS = ("poisson", "negative_binomial", "tweedie", "gamma")
 MOST_TRIALS = 3000  # shortened steps for one answer
-_exact = np.vectorize(lambda value: Decimal(float(value)), otypes=[object])
+as_decimal = np.vectorize(lambda value: Decimal(float(value)), otypes=[object])
 _exp = np.vectorize(lambda value: min(value, Decimal(10**6)).exp(Context(prec=60)), otypes=[object])
 _log = np.vectorize(lambda value: value.ln(Context(prec=60)), otypes=[object])
 _root = np.vectorize(lambda value: Decimal(value).sqrt(), otypes=[object])
@@ -23,6 +23,8 @@ class Exact:
 
     `delta` is the family's parameter, if it has one: Huber's δ, Tweedie's power or the negative binomial's θ.
     """
+
+    flat = Decimal("1e-40")  # stands for L″ on the straight parts of Huber's loss
 
     def __init__(
         self,
@@ -40,22 +42,24 @@ class Exact:
     ) -> None:
         used = weights > 0
         with localcontext(DIGITS):
-            X, self.s = _exact(X[used]), _exact(weights[used])
-            self.Y = _exact(
-                np.eye(int(y.max()) + 1)[y[used].astype(int)] if model == "softmax" else y[used, None]
+            X, self.s = as_decimal(X[used]), as_decimal(weights[used])
+            self.Y = as_decimal(
+                np.eye(int(y.max()) + 1)[y[used].astype(int)]
+                if model == "softmax"
+                else y[used].reshape(len(X), -1)
             )
-            self.offset = 0 if offset is None else _exact(offset[used].reshape(len(X), -1))
+            self.offset = 0 if offset is None else as_decimal(offset[used].reshape(len(X), -1))
             self.mean = X[0] + self.s @ (X - X[0]) / self.s.sum()
             self.sd = _root(self.s @ (X - self.mean) ** 2 / self.s.sum())
-            self.A = np.c_[_exact(np.full(len(X), intercept)), X - self.mean if intercept else X]
-            unit = self.sd if standardize else _exact(np.ones(X.shape[1]))
-            self.ridge = np.r_[Decimal(0), _exact(penalty * (1 - ratio)) * unit**2][:, None]
-            self.lasso = np.r_[Decimal(0), _exact(penalty * ratio) * unit][:, None]
+            self.A = np.c_[as_decimal(np.full(len(X), intercept)), X - self.mean if intercept else X]
+            self.seen = unit = self.sd if standardize else as_decimal(np.ones(X.shape[1]))
+            self.ridge = np.r_[Decimal(0), as_decimal(penalty * (1 - ratio)) * unit**2][:, None]
+            self.lasso = np.r_[Decimal(0), as_decimal(penalty * ratio) * unit][:, None]
             ties = np.where(unit > 0, unit, np.abs(self.mean) + (self.mean == 0)) ** 2
-            ties *= VANISHING * np.where((penalty > 0) & (unit > 0), _exact(penalty), VANISHING)
+            ties *= VANISHING * np.where((penalty > 0) & (unit > 0), as_decimal(penalty), VANISHING)
             self.ties = np.r_[Decimal(not intercept), ties][:, None]
             rest = self.Y - self.offset
-            spread = _root(self.s @ (rest - self.s @ rest / self.s.sum()) ** 2 / self.s.sum())[0]
+            spread = (self.s @ (rest - self.s @ rest / self.s.sum()) ** 2 / self.s.sum()).mean().sqrt()
         self.unit = float(spread) if model in ("linear", "huber") else 1.0
         self.model = "logistic" if model == "binomial" else model
         self.intercept, self.delta = intercept, Decimal(delta)
@@ -67,7 +71,7 @@ class Exact:
         `scale`: the cost of a relative error of 1 in a well-determined direction.
         """
         with localcontext(DIGITS):
-            w, b = _exact(np.reshape(w, (len(self.sd), -1))), _exact(np.reshape(b, -1))
+            w, b = as_decimal(np.reshape(w, (len(self.sd), -1))), as_decimal(np.reshape(b, -1))
             given = np.vstack([b + self.mean @ w * self.intercept, w])
             true = self._minimize(Decimal(lam), given)
             (gap_b, gap_w), (size_b, size_w) = self._sizes(given - true), self._sizes(true)
@@ -92,6 +96,10 @@ class Exact:
             gradient = slope + ridge * theta
             sign = np.sign(theta.astype(float)).astype(int)
             active, excess = (theta != 0) | (lasso == 0), np.abs(gradient) - lasso * (1 + Decimal("1e-40"))
+            if self.model == "softmax":  # pins the sum over classes, which the loss leaves free
+                blocks = H.reshape(*theta.shape, *theta.shape)
+                for j in np.flatnonzero(self.ridge[:, 0] + self.lasso[:, 0] == 0):
+                    blocks[j, :, j, :] += self.s @ self.A[:, j] ** 2
             H = H + np.diag((ridge + 0 * theta).ravel())
             step = self._step(H, gradient + lasso * sign, active)
             if max(self._sizes(step)) <= 1e-13 * max(self._sizes(theta)[1], 1e-6 * self.unit):
@@ -132,9 +140,9 @@ class Exact:
         elif self.model in LOG_LINKS:
             losses = self._by_mean(theta)[0][:, 0]
         else:
-            size = np.abs(z - Y)[:, 0]
+            size = np.abs(z - Y)
             inside = size if self.model == "linear" else np.minimum(size, self.delta)
-            losses = inside * (size - inside / 2)
+            losses = (inside * (size - inside / 2)).sum(axis=1)
         penalty = (lam * self.ridge + self.ties) * theta**2 / 2 + lam * self.lasso * np.abs(theta)
         return self.s @ losses + penalty.sum()
 
@@ -153,9 +161,9 @@ class Exact:
         total = c + mean
         return (Y + c) * _log(total) - Y * z, c * (mean - Y) / total, (Y + c) * c * mean / total**2
 
-    def _derivatives(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of the data term: the gradient like θ, and the Hessian over θ's flat order."""
-        z, Y, A, (d, k) = self.A @ theta + self.offset, self.Y, self.A, theta.shape
+    def _by_row(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """L′ (m, k) and L″ (m, k, k)."""
+        z, Y, k = self.A @ theta + self.offset, self.Y, theta.shape[1]
         if self.model == "softmax":
             p = _exp(z - z.max(axis=1, keepdims=True))
             p /= p.sum(axis=1, keepdims=True)
@@ -169,12 +177,14 @@ class Exact:
         else:
             limit = self.delta if self.model == "huber" else Decimal("inf")
             slope = np.maximum(-limit, np.minimum(z - Y, limit))
-            C = np.where(np.abs(z - Y) <= limit, Decimal(1), Decimal("1e-40"))[:, :, None]
+            C = np.where(np.abs(z - Y) <= limit, Decimal(1), self.flat)[:, :, None] * np.eye(k, dtype=int)
+        return slope, C
+
+    def _derivatives(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of the data term: the gradient like θ, and the Hessian over θ's flat order."""
+        (slope, C), A, (d, k) = self._by_row(theta), self.A, theta.shape
         H = np.empty((d, k, d, k), object)
         for a in range(k):
             for b in range(a + 1):
                 H[:, a, :, b] = H[:, b, :, a] = (A.T * (self.s * C[:, a, b])) @ A
-        if self.model == "softmax":  # pins the sum over classes, which the loss leaves free
-            for j in np.flatnonzero(self.ridge[:, 0] + self.lasso[:, 0] == 0):
-                H[j, :, j, :] += self.s @ A[:, j] ** 2
         return A.T @ (self.s[:, None] * slope), H.reshape(d * k, d * k)

@@ -1,18 +1,16 @@
-"""Random small problems of every awkward kind, and the verdict on jaxreg's answer to one."""
+"""Random small problems of every awkward kind."""
 
-import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.optimize import linprog
 
-import jaxreg
-from experiments.stress.exact import LOG_LINKS, Exact
+from experiments.stress.exact import LOG_LINKS
+from experiments.stress.penalties import ONLY_FOR, OWN, Regularizer, draw_regularizer
 
 MODELS = ("linear", "logistic", "softmax", "poisson", "huber")
 MORE_MODELS = ("binomial", "negative_binomial", "tweedie", "gamma")
-TOL = 1e-6
+OWN_WIDTHS = (6, 12)  # tall and wide; a user's function is compiled for each number of columns
 
 
 @dataclass
@@ -25,12 +23,13 @@ class Problem:
     options: dict[str, Any]  # of `Exact`
     base: np.ndarray  # X before its scales and offsets
     as_sweep: bool
+    regularizer: Regularizer | None = None  # in place of the elastic net in `options`
 
     def __str__(self) -> str:
         flags = {name: value for name, value in self.options.items() if name not in ("penalty", "offset")}
         flags["offset"] = "offset" in self.options
-        free = int((self.options["penalty"] == 0).sum())
-        return f"{self.model} {self.X.shape} lam={self.lam:.1g} free={free} sweep={self.as_sweep} {flags}"
+        penalty = self.regularizer or f"free={(self.options['penalty'] == 0).sum()}"
+        return f"{self.model} {self.X.shape} lam={self.lam:.1g} {penalty} sweep={self.as_sweep} {flags}"
 
 
 def draw(
@@ -38,12 +37,14 @@ def draw(
     models: tuple[str, ...] = MODELS,
     ratios: tuple[float, ...] = (0, 0, 0, 1, 0.5),
     offset: float = 0,
+    widths: tuple[int, int] | None = None,
 ) -> Problem:
-    """`offset` is the chance that z has one."""
+    """`offset` is the chance that z has one. `widths` fixes the columns of tall and of wide problems."""
     rng = np.random.default_rng(seed)
     model, ratio = str(rng.choice(models)), float(rng.choice(ratios))
     wide = rng.random() < 0.25
     m, n = (rng.integers(6, 12), rng.integers(12, 15)) if wide else (rng.integers(8, 90), rng.integers(1, 8))
+    n = widths[wide] if widths else n
     base = _columns(rng, m, n)
 
     signal = base @ rng.normal(size=(n, 3))
@@ -67,6 +68,29 @@ def draw(
         known += rng.choice([0, -20, 20]) * intercept
         options["offset"] = known * (y.std() if model in ("linear", "huber") else 1)
     return Problem(model, (base + offsets) * scales, y, weights, lam, options, base, as_sweep)
+
+
+def draw_penalized(seed: int, name: str, models: tuple[str, ...] = MODELS, offset: float = 0) -> Problem:
+    """The same kinds of data under one of the `PENALTIES`."""
+    models = (ONLY_FOR[name],) if name in ONLY_FOR else models
+    problem = draw(seed, models, (0,), offset, OWN_WIDTHS if name in OWN else None)
+    rng, X, y, s = np.random.default_rng([seed, 1]), problem.X, problem.y, problem.weights
+    options = {key: value for key, value in problem.options.items() if key not in ("penalty", "ratio")}
+    unit = y.std() if problem.model in ("linear", "huber") else 1.0
+    if name == "multi-task":
+        signal = problem.base @ rng.normal(size=(X.shape[1], 2)) + rng.normal(size=(len(y), 2))
+        y = np.c_[y, signal * unit * rng.choice([1e-3, 1, 1], 2)]
+        if "offset" in options:
+            options["offset"] = np.outer(options["offset"], [1, 0, -1])
+    sd = np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1)
+    regularizer = draw_regularizer(name, rng, unit / sd)
+    lam = problem.lam
+    if rng.random() < 0.5:  # about where a norm keeps some weights and not others
+        Y = np.eye(3)[y.astype(int)] if problem.model == "softmax" else y.reshape(len(y), -1)
+        slopes = (s * (Y - s @ Y / s.sum()).T) @ (X - X.mean(axis=0)) / (sd if options["standardize"] else 1)
+        slopes /= y.mean() if problem.model == "gamma" else 1
+        lam = float(np.clip(np.abs(slopes).max() * 10 ** rng.uniform(-3, 0.3), 1e-8, 1e12))
+    return replace(problem, y=y, lam=lam, options=options, regularizer=regularizer)
 
 
 def _columns(rng: np.random.Generator, m: int, n: int) -> np.ndarray:
@@ -115,72 +139,3 @@ def _targets(rng: np.random.Generator, model: str, signal: np.ndarray) -> tuple[
     return unit * (z + noise * rng.standard_t(3, m) + rng.choice([0, 0, 1e6])), unit * rng.choice(
         [0.05, 1, 1]
     )
-
-
-def has_minimizer(problem: Problem) -> bool:
-    """Whether no direction of the unpenalized columns lowers the loss for ever, by a linear program."""
-    if problem.model in ("linear", "huber", "gamma"):
-        return True
-    used, options = problem.weights > 0, problem.options
-    free = (
-        (options["penalty"] == 0)
-        | (problem.lam == 0)
-        | (options["standardize"] & (np.ptp(problem.base[used], axis=0) == 0))
-    )
-    A, y = np.c_[np.full(used.sum(), options["intercept"]), problem.base[used][:, free]], problem.y[used]
-    level = None
-    if problem.model in LOG_LINKS:
-        level, gains = A[y > 0], -A[y == 0]
-    elif problem.model == "binomial":
-        level, gains = A[y % 1 > 0], np.r_[A[y == 1], -A[y == 0]]
-    else:
-        unit = np.eye(int(y.max()) + 1)
-        gains = np.array(
-            [np.kron(unit[int(c)] - rival, a) for a, c in zip(A, y, strict=True) for rival in unit]
-        )
-    if len(gains) == 0:
-        return True
-    zeros = None if level is None else np.zeros(len(level))
-    best = linprog(-gains.sum(axis=0), -gains, np.zeros(len(gains)), level, zeros, bounds=(-1, 1))
-    return best.fun > -1e-6
-
-
-def verdict(problem: Problem) -> tuple[str, str]:
-    """ "solved", "refused" (rightly), "unsolved" or "wrong", and the particulars."""
-    options, lam = problem.options, problem.lam
-    penalty = jaxreg.elastic_net(options["ratio"], options["penalty"])
-    arguments = (options["delta"],) * (problem.model in ("huber", "tweedie", "negative_binomial"))
-    model = getattr(jaxreg, problem.model)(*arguments, penalty, options["intercept"])
-    common = {
-        "weights": problem.weights,
-        "standardize": options["standardize"],
-        "offset": options.get("offset"),
-    }
-    exists = has_minimizer(problem)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", jaxreg.JaxregWarning)
-            if problem.as_sweep:
-                lams = np.r_[(lam or 1e-3) * np.geomspace(1e3, 1.2, 30), lam, lam / 1.2, lam / 2]
-                fit = jaxreg.sweep(model, problem.X, problem.y, lams, cv=None, **common).at(lam)
-            else:
-                fit = jaxreg.fit(model, problem.X, problem.y, lam, **common)
-    except jaxreg.ConvergenceError as error:
-        return "unsolved" if exists else "refused", str(error)
-    if not exists:
-        return "wrong", f"an answer, with solver_error {fit.solver_error:.1e}, where there is no minimizer"
-    exact = Exact(problem.model, problem.X, problem.y, problem.weights, **options)
-    error, allowed = exact.error(lam, *fit.params), max(10 * fit.solver_error, TOL)
-    tied = _may_tie(problem) or (problem.model == "huber" and exact.in_w <= allowed)  # then only b may tie
-    right = error <= allowed or (tied and exact.excess <= exact.scale * allowed**2)
-    return "solved" if right else "wrong", f"true error {error:.1e}, solver_error {fit.solver_error:.1e}"
-
-
-def _may_tie(problem: Problem) -> bool:
-    """Whether several θ may share the least cost, with no rule to choose among them."""
-    options, base = problem.options, problem.base[problem.weights > 0]
-    unpenalized = problem.lam == 0 or (options["penalty"] == 0).any()
-    if problem.model == "huber":
-        return unpenalized or options["ratio"] == 1
-    dependent = np.linalg.matrix_rank(base - base.mean(axis=0) * options["intercept"]) < base.shape[1]
-    return options["ratio"] > 0 and problem.lam > 0 and (dependent or problem.model == "softmax")

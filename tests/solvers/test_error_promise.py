@@ -5,7 +5,8 @@ import pytest
 
 import jaxreg
 from experiments.benchmark.oracle import Oracle
-from experiments.stress.problems import MODELS, draw, verdict
+from experiments.stress.problems import MODELS, draw
+from experiments.stress.verdicts import verdict
 from jaxreg.inputs.folds import read_folds
 from jaxreg.jobs.cells import Cells
 from jaxreg.jobs.task import open_task
