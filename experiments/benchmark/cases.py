@@ -56,6 +56,7 @@ class Case:
 
 LINEAR, LOGISTIC, LOO = Job("linear"), Job("logistic"), Job("linear", kind="loo")
 LASSO, L1_LOGISTIC = Job("linear", 1.0), Job("logistic", 1.0)
+GROUP_LASSO, GROUP_LOGISTIC = replace(LASSO, grouped=True), replace(L1_LOGISTIC, grouped=True)
 SKLEARN, NEWTON = "scikit-learn", "scikit-learn-newton"
 
 _L2 = [
@@ -89,10 +90,25 @@ _OTHER_MODELS = [
     Case("tweedie", Job("tweedie"), 20_000, 200, ("glum", "glmnet"), 8),
     Case("lasso-wide", LASSO, 1_000, 10_000, ("adelie", "glmnet", SKLEARN, "skglm"), 1.2),
     Case("l1-logistic-wide", L1_LOGISTIC, 1_000, 10_000, ("adelie", "glmnet", "skglm"), 1.5),
+    Case("group-lasso-tall", GROUP_LASSO, 50_000, 300, ("adelie", "adelie-cov"), 8),
+    Case("group-logistic-tall", GROUP_LOGISTIC, 20_000, 200, ("adelie",), 8),
+    Case("group-lasso-wide", GROUP_LASSO, 1_000, 10_000, ("adelie",), 2, checks=3),
+    Case("group-logistic-wide", GROUP_LOGISTIC, 1_000, 10_000, ("adelie",), 2, checks=3),
     Case("probe", Job("softmax", kind="fit"), 20_000, 512, ("scikit-learn-cg", SKLEARN), 1, classes=100),
 ]
 _AGAINST_ITSELF = [
     Case("user-loss", Job("logistic", user_loss=True), 20_000, 200, goal=1.5, baseline="logistic-tall"),
+    *(
+        Case(
+            f"user-penalty-{job.model}",
+            replace(job, differences=True),
+            m,
+            n,
+            goal=1.5,
+            baseline=f"{job.model}-tall",
+        )
+        for job, m, n in ((LINEAR, 100_000, 300), (LOGISTIC, 20_000, 200))
+    ),
     Case("linear-100k", LINEAR, 100_000, 200, checks=1),
     Case("linear-1m", LINEAR, 1_000_000, 200, goal=12, baseline="linear-100k", checks=1),
     Case("logistic-100k", LOGISTIC, 100_000, 200, checks=1),

@@ -5,9 +5,9 @@ from scipy.optimize import brentq
 from scipy.signal import lfilter
 from scipy.special import softmax
 
-from experiments.benchmark.problem import FOLDS, HUBER_DELTA, Job
+from experiments.benchmark.problem import FOLDS, GROUP_SIZE, HUBER_DELTA, Job, group_labels, group_sizes
 
-TRUE_FEATURES = 30  # under an L1 penalty
+TRUE_FEATURES = 30  # under an L1 penalty or a group lasso
 GRID = 100
 # name: (R package, data set, target, columns that are no features)
 R_DATASETS = {
@@ -52,7 +52,10 @@ def targets(job: Job, X: np.ndarray, classes: int, positives: float, rng: np.ran
     """y drawn from the job's own model. `positives` is the share of ones, for logistic."""
     m, n = X.shape
     w = rng.standard_normal((n, classes if job.model == "softmax" else job.targets))
-    if job.ratio:
+    if job.grouped:
+        labels = group_labels(n)
+        w[np.isin(labels, rng.permutation(labels[-1] + 1)[TRUE_FEATURES // GROUP_SIZE :])] = 0
+    elif job.ratio:
         w[rng.permutation(n)[TRUE_FEATURES:]] = 0
     z = standardized(X @ w)
     if job.model == "softmax":
@@ -103,7 +106,8 @@ def grid(job: Job, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         centre = brentq(lambda b: np.clip(y - b, -HUBER_DELTA, HUBER_DELTA).sum(), y.min(), y.max())
         slope = np.clip(Y - centre, -HUBER_DELTA, HUBER_DELTA)
     sd = X.std(axis=0) if job.standardize else np.ones(X.shape[1])
-    largest = np.abs(slope.T @ X / np.where(sd > 0, sd, np.inf)).max() / job.ratio
+    sizes = np.abs(slope.T @ X / np.where(sd > 0, sd, np.inf))
+    largest = (group_sizes(sizes[0]) if job.grouped else sizes).max() / job.ratio
     return largest * (np.geomspace(1, 1e-2 if wide else 1e-4, GRID) if job.sweeps else np.array([0.05]))
 
 

@@ -15,6 +15,7 @@ import psutil
 
 from experiments.benchmark import environments
 from experiments.benchmark.cases import Case
+from experiments.benchmark.group_oracle import GroupOracle
 from experiments.benchmark.oracle import Oracle
 from experiments.benchmark.problem import HUBER_DELTA, Answer, Problem
 from experiments.benchmark.tools import TOOLS
@@ -72,7 +73,10 @@ class Judge:
         target = fit if job.targets > 1 else 0
         if target not in self._oracles:
             y = y.reshape(len(y), -1)[:, target]
-            self._oracles[target] = Oracle(X, y, job.model, job.ratio, job.standardize, HUBER_DELTA)
+            kind = GroupOracle if job.grouped else Oracle
+            self._oracles[target] = kind(
+                X, y, job.model, job.ratio, job.standardize, HUBER_DELTA, job.differences
+            )
         return self._oracles[target]
 
 

@@ -24,10 +24,20 @@ POWERS = {"gamma": 2, "tweedie": TWEEDIE_POWER}
 
 
 class Oracle:
-    """The minimizers of Σ L(z, y) + λ Σ [ r |w| + (1 − r)/2 · w² ] on one data set."""
+    """The minimizers of Σ L(z, y) + λ Σ [ r |w| + (1 − r)/2 · w² ] on one data set.
+
+    With `differences`, the penalty is λ Σ (w_j − w_(j−1))² / 2.
+    """
 
     def __init__(
-        self, X: Any, y: Any, model: str, ratio: float = 0.0, standardize: bool = False, delta: float = 1.0
+        self,
+        X: Any,
+        y: Any,
+        model: str,
+        ratio: float = 0.0,
+        standardize: bool = False,
+        delta: float = 1.0,
+        differences: bool = False,
     ) -> None:
         X, y = np.asarray(X, dtype=float), np.asarray(y, dtype=float)
         self.model, self.ratio, self.delta = model, ratio, delta
@@ -36,11 +46,16 @@ class Oracle:
         self.scale = np.where(self.sd > 0, self.sd, 1) if standardize else np.ones(X.shape[1])
         Z = X - self.mean
         Z /= self.scale
-        self.basis = None
-        if ratio == 0 and Z.shape[1] > len(Z):  # the L2 answer lies in the span of the rows
+        self.basis, penalized = None, 1.0
+        if differences:  # along its eigenvectors it is a weighted L2 penalty
+            D = np.diff(np.eye(Z.shape[1]), axis=0)
+            penalized, self.basis = np.linalg.eigh(D.T @ D)
+            penalized[0], Z = 0, Z @ self.basis
+        elif ratio == 0 and Z.shape[1] > len(Z):  # the L2 answer lies in the span of the rows
             self.basis, R = np.linalg.qr(Z.T)
             Z = R.T
         self.A = np.column_stack([np.ones(len(Z)), Z])
+        self.penalized = np.r_[0, penalized * np.ones(Z.shape[1])][:, None]
         self.column_size = np.sqrt(np.einsum("ij,ij->j", self.A, self.A) / len(Z))[:, None]
         self.Y = np.eye(int(y.max()) + 1)[y.astype(int)] if model == "softmax" else y[:, None]
         self._solved: dict[float, tuple[np.ndarray, np.ndarray]] = {}
@@ -75,22 +90,19 @@ class Oracle:
 
     def _newton(self, theta: np.ndarray, lam: float) -> np.ndarray:
         """Each step minimizes the quadratic model plus the L1 term exactly, then backtracks on the cost."""
-        penalized = np.ones_like(theta)
-        penalized[0] = 0
+        penalized = self.penalized * np.ones_like(theta)
         l1, l2 = lam * self.ratio * penalized, lam * (1 - self.ratio) * penalized
         for _ in range(MOST_STEPS):
             slope, curvature = self._derivatives(self.A @ theta)
             gradient = self.A.T @ slope + l2 * theta
-            used = (theta != 0) | (l1 == 0)
-            excess = np.where(used, 0, np.abs(gradient) - l1 * (1 + 1e-11))
-            worst = np.argsort(-excess, axis=None)[: 10 + used.sum() // 2]
-            used.flat[worst] |= excess.flat[worst] > 0
+            excess = self._sizes(gradient) - l1 * (1 + 1e-11)
+            used = self._working_set(theta, excess, l1)
             if self.ratio == 0 and self.model == "softmax" and theta.size > LARGEST_HESSIAN:
                 step = self._conjugate_gradients(curvature, l2, gradient)
             else:
                 step = np.zeros_like(theta)
                 H = self._hessian(curvature, l2, used)
-                step[used] = _quadratic_minimizer(H, gradient[used], theta[used], l1[used]) - theta[used]
+                step[used] = self._subproblem(H, gradient, theta, l1, used) - theta[used]
             moved, size = (np.linalg.norm((self.column_size * v)[1:]) for v in (step, theta))
             small_w = moved <= LAST_STEP * max(size, 1e-4 * self.unit)
             small_b = np.linalg.norm(step[0]) <= LAST_STEP * max(size, np.linalg.norm(theta[0]), self.unit)
@@ -102,11 +114,28 @@ class Oracle:
             theta = theta + step
         raise ArithmeticError(f"the oracle found no minimizer at lam={lam:g} in {MOST_STEPS} steps")
 
+    def _sizes(self, values: np.ndarray) -> np.ndarray:
+        """What the L1 term sums, for θ; and what it is compared with, for a gradient."""
+        return np.abs(values)
+
+    def _working_set(self, theta: np.ndarray, excess: np.ndarray, l1: np.ndarray) -> np.ndarray:
+        """The variables in use, and those whose slope most exceeds their penalty."""
+        used = (theta != 0) | (l1 == 0)
+        worst = np.argsort(np.where(used, 0, -excess), axis=None)[: 10 + used.sum() // 2]
+        used.flat[worst] |= excess.flat[worst] > 0
+        return used
+
+    def _subproblem(
+        self, H: np.ndarray, gradient: np.ndarray, theta: np.ndarray, l1: np.ndarray, used: np.ndarray
+    ) -> np.ndarray:
+        """The `used` variables that minimize the quadratic model plus the L1 term."""
+        return _quadratic_minimizer(H, gradient[used], theta[used], l1[used])
+
     def _cost(self, theta: np.ndarray, lam: float) -> float:
-        w, r = theta[1:], self.ratio
+        r = self.ratio
         with np.errstate(over="ignore", invalid="ignore"):
             data = row_losses(self.model, self.A @ theta, self.Y, self.delta).sum()
-        return data + lam * (r * np.abs(w).sum() + (1 - r) / 2 * (w**2).sum())
+        return data + lam * np.sum(self.penalized * (r * self._sizes(theta) + (1 - r) / 2 * theta**2))
 
     def _derivatives(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """L′ and L″. For softmax the second is p, which stands for diag(p) − p pᵀ."""

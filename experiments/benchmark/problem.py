@@ -10,6 +10,18 @@ import numpy as np
 FOLDS = 5
 HUBER_DELTA = 1.0  # the noise has unit scale, so that both branches of the loss are used
 TWEEDIE_POWER = 1.5
+GROUP_SIZE = 5
+
+
+def group_labels(n: int) -> np.ndarray:
+    """Each column's group of neighbours."""
+    return np.arange(n) // GROUP_SIZE
+
+
+def group_sizes(values: np.ndarray) -> np.ndarray:
+    """For each column, the root mean square of its group's values. Their sum is the group lasso's penalty."""
+    labels = group_labels(len(values))
+    return np.sqrt(np.bincount(labels, values**2) / np.bincount(labels))[labels]
 
 
 @dataclass(frozen=True)
@@ -22,6 +34,8 @@ class Job:
     standardize: bool = False
     targets: int = 1  # above 1, each has its own λ
     user_loss: bool = False  # jaxreg is given the logistic loss as a user would write it
+    grouped: bool = False  # with a ratio of 1: the group lasso on `group_labels`, in place of L1
+    differences: bool = False  # with a ratio of 0: L2 on neighbours' differences, as a user would write it
 
     @property
     def fold_lam(self) -> str:

@@ -3,7 +3,9 @@ import pytest
 
 from experiments.benchmark import oracle
 from experiments.benchmark.cases import CASES
+from experiments.benchmark.group_oracle import GroupOracle
 from experiments.benchmark.oracle import Oracle
+from experiments.stress.central_path import CentralPath, Term
 
 
 @pytest.mark.parametrize(
@@ -32,6 +34,19 @@ def test_the_error_is_relative_and_does_not_lean_on_the_start():
     assert Oracle(*data).error(lam, 1.001 * w, b) == pytest.approx(1e-3)
     assert Oracle(*data).error(lam, w, b + 1) > 0.1
     assert Oracle(*data).error(lam, w * np.nan, b) == np.inf
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+def test_groups_and_differences_agree_with_exact_arithmetic(model):
+    rng, eye = np.random.default_rng(0), np.eye(12)
+    X = rng.normal(size=(10, 12)) + rng.normal(size=(10, 1))
+    y, free = 1.0 * (X[:, 0] > X[:, 11]), np.outer([-np.inf, np.inf], np.ones(12))
+    groups = [Term("norm", np.sqrt(len(rows)), rows) for rows in np.split(eye, [5, 10])]
+    for fast, terms in (
+        (GroupOracle(X, y, model, 1.0), groups),
+        (Oracle(X, y, model, differences=True), [Term("square", 1, np.diff(eye, axis=0))]),
+    ):
+        assert CentralPath(model, X, y, np.ones(10), terms, free).error(0.5, *fast.minimizer(0.5)) < 1e-10
 
 
 def test_conjugate_gradients_agree_with_the_hessian(monkeypatch):

@@ -21,7 +21,12 @@ def test_every_case_makes_a_problem():
 
 
 def test_the_l1_grid_starts_where_the_first_weight_enters():
-    for name in ("lasso-tall", "poisson-l1-5000x50-mixed", "huber-l1-5000x50-heavy-tailed"):
+    for name in (
+        "lasso-tall",
+        "group-logistic-wide",
+        "poisson-l1-5000x50-mixed",
+        "huber-l1-5000x50-heavy-tailed",
+    ):
         problem = CASES[name].problem(100)
         oracle = Judge(problem, 1)._oracle(0)
         assert [oracle.minimizer(f * problem.lams[0])[0].any() for f in (1.001, 0.999)] == [False, True]

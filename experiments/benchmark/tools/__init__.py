@@ -32,6 +32,7 @@ TOOLS = {
     "scikit-learn-newton": Tool("with_sklearn", "scikit-learn", (1e-7, 1e-10), {"solver": "newton-cholesky"}),
     "scikit-learn-cg": Tool("with_sklearn", "scikit-learn", (1e-8, 1e-10, 1e-12), {"solver": "newton-cg"}),
     "adelie": Tool("with_adelie", "adelie", (1e-12, 1e-16, 1e-20)),
+    "adelie-cov": Tool("with_adelie", "adelie", (1e-12, 1e-16, 1e-20), {"covariance": True}),
     "glum": Tool("with_glum", "glum", (1e-7, 1e-10)),
     "skglm": Tool("with_skglm", "skglm", (1e-7, 1e-10)),
     "himalaya": Tool("with_himalaya", "himalaya"),

@@ -9,7 +9,7 @@ from jaxreg.estimators import Classifier, Regressor
 
 
 def prepare(problem: Problem) -> Callable[[], Answer]:
-    job, model = problem.job, model_for(problem.job)
+    job, model = problem.job, model_for(problem)
     estimator = Classifier() if model.classifies else Regressor(per_target=job.targets > 1)
     estimator.set_params(model=model, standardize=job.standardize)
     if job.sweeps:

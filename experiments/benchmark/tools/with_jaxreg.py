@@ -7,15 +7,23 @@ import jax
 import jax.numpy as jnp
 
 import jaxreg
-from experiments.benchmark.problem import HUBER_DELTA, TWEEDIE_POWER, Answer, Job, Problem
+from experiments.benchmark.problem import HUBER_DELTA, TWEEDIE_POWER, Answer, Problem, group_labels
 
 
 def users_logistic_loss(z: jax.Array, y: jax.Array) -> jax.Array:
     return jnp.logaddexp(0, z) - y * z
 
 
-def model_for(job: Job) -> jaxreg.Model:
-    penalty = jaxreg.elastic_net(job.ratio)
+def users_smoothness(w: jax.Array) -> jax.Array:
+    return jnp.sum(jnp.diff(w) ** 2) / 2
+
+
+def model_for(problem: Problem) -> jaxreg.Model:
+    job = problem.job
+    if job.grouped:
+        penalty = jaxreg.group_lasso(group_labels(problem.X.shape[1]))
+    else:
+        penalty = jaxreg.Penalty(users_smoothness) if job.differences else jaxreg.elastic_net(job.ratio)
     if job.user_loss:
         return jaxreg.Model(users_logistic_loss, penalty)
     parameters = {"huber": [HUBER_DELTA], "tweedie": [TWEEDIE_POWER]}.get(job.model, [])
@@ -25,7 +33,7 @@ def model_for(job: Job) -> jaxreg.Model:
 def prepare(problem: Problem) -> Callable[[], Answer]:
     job, X, lams = problem.job, problem.X, problem.lams
     # Naming a job imports it, which keeps imports out of the first call's time.
-    run = partial(jaxreg.sweep if job.sweeps else jaxreg.fit, model_for(job), X, problem.y)
+    run = partial(jaxreg.sweep if job.sweeps else jaxreg.fit, model_for(problem), X, problem.y)
 
     def sweep() -> Answer:
         cv = "loo" if job.kind == "loo" else problem.folds
