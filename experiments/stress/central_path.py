@@ -89,9 +89,9 @@ class CentralPath(Exact):
         return sum(term.value(v @ v) for term, *_, v in self._pieces(theta))
 
     def _minimize(self, lam: Decimal, theta: np.ndarray) -> np.ndarray:
-        size_b, size_w = self._sizes(theta)
+        sizes = self._sizes(theta)
         spread = np.where(self.sd > 0, self.sd, np.abs(self.mean) + (self.mean == 0))
-        size_b, size_w = Decimal(max(size_b, size_w, self.unit)), Decimal(max(size_w, self.unit))
+        size_b, size_w = Decimal(max(*sizes, self.unit)), Decimal(max(sizes[1], self.unit))
         reach = np.r_[size_b, size_w / spread][:, None]  # a large change in each
         scale = self.s.sum() * size_w**2
         self.lam, self.given, self.reach, self.least_pull = lam, theta, reach, scale * LEAST_PULL
