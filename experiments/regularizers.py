@@ -63,7 +63,9 @@ def figure(sweeps: dict[str, jaxreg.Sweep]) -> Figure:
         above.set(title=name, xlabel="channel")
         scores = sweep.lams, sweep.mean_score, sweep.score_se
         plots.score_curve(*scores, score_name="mean squared error", marks={"best": sweep.best_lam}, ax=below)
-        below.set_yscale("log")
+    for ax in axes[1, 1:]:
+        ax.set_ylabel("")
+        ax.get_legend().remove()
     axes[0, 0].set_ylabel("weight")
     axes[0, 0].legend(fontsize="small")
     return drawn
