@@ -113,9 +113,11 @@ class Model:
         """Whether each column of y is a problem of its own."""
         return self.family.is_quadratic and (self.penalty.is_elementwise or self.is_ridge)
 
-    def require_separate_targets(self, what: str) -> None:
+    def require_separate_targets(self) -> None:
         if self.family.is_quadratic and not self.separates_targets:
-            raise InputError(f"{self.penalty!r} ties the targets together, so {what}. Use one lam for all.")
+            raise InputError(
+                f"{self.penalty!r} ties the targets together, so they share a lam. Use one for all."
+            )
 
     def shaped_offset(self, offset: Any, shape: tuple[int, ...]) -> Any:
         """A NumPy or JAX array, spread to the `shape` of z. One column serves every target of `linear`."""
@@ -144,7 +146,7 @@ class Model:
         data = jnp.sum(weights * self.row_losses(z, y, weights != 0))
         data *= jnp.where(jnp.all(self.family.in_range(y, z[0].size)), 1, jnp.nan)
         if jnp.ndim(lam):  # one λ for each target
-            self.require_separate_targets("they cannot each have a lam")
+            self.require_separate_targets()
             return (data + jnp.sum(jnp.asarray(lam) * jax.vmap(self.penalty, 1)(w))) / jnp.sum(weights)
         if np.ndim(penalty := self.penalty(w)):
             raise InputError(

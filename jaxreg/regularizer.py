@@ -97,6 +97,18 @@ class Regularizer:
         return replace(self, **jax.tree.map(lambda values: values[..., columns], fields))
 
     @property
+    def is_valid(self) -> Any:
+        """Traced numbers cannot be refused, so the answer for wrong ones is NaN."""
+        numbers = [
+            self.lasso,
+            self.ridge,
+            self.radius,
+            *(term.scale for term in (*self.functions, self.own) if term),
+        ]
+        sound = [jnp.all((a >= 0) & (a < jnp.inf)) for a in numbers if a is not None]
+        return jnp.all(jnp.array([*sound, jnp.all(self.lower <= self.upper)]))
+
+    @property
     def is_built_in(self) -> bool:
         return not self.shape
 
@@ -127,6 +139,10 @@ class Regularizer:
             return value
         return value + jnp.sum(self.radius * (self.unit * theta) ** 2 / _nonzero(self._norms(theta)))
 
+    def on_its_face(self, theta: Array) -> Array:
+        """Every term that has derivatives where `free`: all but the user's own with a prox."""
+        return self.smooth(theta) + (self.rough(theta) if self.ridge_is_in_prox else 0)
+
     def steps(self, curvature: Array) -> Array:
         """1 / `curvature` (k, p), but no longer than the one step that the user's prox can take for all."""
         if self.own is None:
@@ -139,7 +155,9 @@ class Regularizer:
         """The θ within the bounds that minimizes rough(θ) + Σ (θ − u)² / 2 `steps`, from `steps()`."""
         if self.own is not None:
             theta = self._own_prox(u, steps)  # on a bound, `jnp.clip` would have half a derivative
-            return jnp.where(theta <= self.lower, self.lower, jnp.where(theta >= self.upper, self.upper, theta))
+            return jnp.where(
+                theta <= self.lower, self.lower, jnp.where(theta >= self.upper, self.upper, theta)
+            )
         a, c = u - jnp.clip(u, -steps * self.lasso, steps * self.lasso), 1 + steps * self.ridge
         if self.group is None:
             return jnp.clip(a / c, self.lower, self.upper)

@@ -45,6 +45,8 @@ def fit(
                 f"lam has {wanted.size} values. Give one number, or for linear one for each column of y; "
                 "to try several, use sweep."
             )
+        if wanted.ndim:
+            task.model.require_separate_targets()
         lams, index = survey.descending(wanted)
         score = Score("loss", model, task.outputs, task.placement, per_target=model.family.is_quadratic)
         found = survey.run(task, lams, survey.Plan("folds", read_folds(None, task.data), score))

@@ -5,8 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
+from jaxreg.design.blocks import padded
+from jaxreg.design.compiling import compiled
+from jaxreg.design.passes import filled
 from jaxreg.errors import ConvergenceError, InputError
 from jaxreg.inputs.snapshot import original
 from jaxreg.jobs.cells import Answer, Cells
@@ -15,7 +21,10 @@ from jaxreg.jobs.inference import Inferrer, as_returned
 from jaxreg.jobs.scores import Score
 from jaxreg.jobs.task import Task
 from jaxreg.model import Params
+from jaxreg.penalties import Penalty
 from jaxreg.results.fit import Fit
+from jaxreg.solvers.columns import penalty_matrix
+from jaxreg.terms import Own
 
 EAGER_ENTRIES = 2**22  # a larger path over several targets is computed only when asked for
 
@@ -26,13 +35,11 @@ class Point(NamedTuple):
     params: Callable[[Any], Params]
     loss: np.ndarray  # the mean loss: for each target of `linear`, and otherwise one number
     error: float = np.inf
-
-    def with_error(self, error: float) -> Point:
-        return Point(self.params, self.loss, error)
+    penalty: np.ndarray | None = None  # like `loss`, where a user's function may later give another value
 
 
 def is_lazy(task: Task, count: int) -> bool:
-    several = task.model.family.is_quadratic and len(task.shift) > 1
+    several = task.model.family.is_quadratic and not task.model.penalty.of_kind(Own) and len(task.shift) > 1
     return (
         several
         and not task.placement.is_shared
@@ -49,7 +56,7 @@ def points(task: Task, answer: Answer, losses: np.ndarray | None = None) -> dict
         else:
             losses = squares / answer.test.sum()
         losses = losses / 2 if score.of_squares else losses
-    piece, shift = answer.piece, task.shift
+    piece, shift, penalties = answer.piece, task.shift, [None] * len(losses)
     if is_lazy(task, len(piece.at)):
         # Without its rows, which the result must not keep alive.
         piece = replace(piece, rows=replace(piece.rows, X=None), leave_one_out=None)
@@ -57,7 +64,35 @@ def points(task: Task, answer: Answer, losses: np.ndarray | None = None) -> dict
     else:
         w, b = piece.params(answer.index)
         sources = [partial(_selected, Params(*pair)) for pair in zip(w, b + shift, strict=True)]
-    return {int(at): Point(source, loss) for at, source, loss in zip(answer.at, sources, losses, strict=True)}
+        if task.model.penalty.of_kind(Own):
+            penalties = list(_own_values(task, w * (task.spread.sd if task.standardize else 1)))
+    each = zip(answer.at, sources, losses, penalties, strict=True)
+    return {int(at): Point(source, loss, penalty=penalty) for at, source, loss, penalty in each}
+
+
+def _own_values(task: Task, w: np.ndarray) -> np.ndarray:
+    """For w (L, k, n): the penalty of each target if they are separate, and otherwise of all."""
+    (L, k, n), penalty = w.shape, task.model.penalty
+    rows = filled(w.mT.reshape(L, n, *task.outputs).astype(task.placement.dtype), padded(L, 128))
+    if not (task.model.separates_targets and k > 1):
+        return np.asarray(_values(penalty, rows), float)[:L, None]
+    parts = (
+        np.vecdot(
+            w @ penalty_matrix(task.model, n) if penalty.functions else w * penalty.multipliers(n)[0], w
+        )
+        / 2
+    )
+    parts += np.abs(w) @ penalty.multipliers(n)[1]
+    return (
+        parts + (np.asarray(_values(penalty, rows), float)[:L, None] - parts.sum(axis=1, keepdims=True)) / k
+    )
+
+
+@compiled(0)
+def _values(penalty: Penalty, w: Array) -> Array:
+    """Rounding may leave an answer just outside a constraint."""
+    values, inside = jax.vmap(jax.vmap(penalty))(jnp.stack([w, w * (1 - 64 * jnp.finfo(w.dtype).eps)]))
+    return jnp.where(jnp.isposinf(values), inside, values)
 
 
 def _computed(piece: Any, i: int, shift: np.ndarray, targets: Any) -> Params:
@@ -91,6 +126,7 @@ class Path:
     outputs: tuple[int, ...]
     total: float  # the sum of the rows' weights
     infer: Inferrer | None = None
+    couples_targets: bool = False
 
     def params(self) -> Params:
         sd = self.template.feature_sd
@@ -107,6 +143,8 @@ class Path:
         template, k = self.template, self.outputs[0] if self.outputs else 1
         if index.ndim and (not template.model.family.is_quadratic or index.shape != self.outputs):
             raise InputError("lam has several values. That needs the linear model, and one for each target.")
+        if index.ndim and self.couples_targets:
+            template.model.require_separate_targets()
         sd = template.feature_sd
         assert sd is not None
         w, b, cost, error = np.empty((k, len(sd))), np.empty(k), 0.0, 0.0
@@ -117,7 +155,10 @@ class Path:
                     f"the fit at lam={self.lams[i]:g} did not converge. Choose another lam."
                 )
             w[targets], b[targets] = point.params(targets)
-            penalty = template.model.penalty((w[targets] * (sd if template.standardize else 1)).T)
+            if point.penalty is None:
+                penalty = template.model.penalty((w[targets] * (sd if template.standardize else 1)).T)
+            else:
+                penalty = point.penalty[targets].sum() if self.lams[i] else 0
             cost += point.loss[targets].sum() + self.lams[i] * penalty / self.total
             error = max(error, point.error)
         params = as_returned(Params(w, b), self.outputs)
@@ -153,4 +194,12 @@ def make_path(task: Task, lams: np.ndarray, found: list[Point | None]) -> Path:
     )
     # What is put off until it is asked for might be asked for by one process alone, and wait for the others.
     infer = None if task.placement.is_shared else Inferrer.of(task)
-    return Path(template, lams, found, task.outputs, float(data.weights.sum()), infer)
+    return Path(
+        template,
+        lams,
+        found,
+        task.outputs,
+        float(data.weights.sum()),
+        infer,
+        not task.model.separates_targets,
+    )

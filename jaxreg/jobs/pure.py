@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxreg.design.precision import usual_promotion
 from jaxreg.errors import InputError
+from jaxreg.inputs.own_penalty import examined, require_convex_prox
 from jaxreg.inputs.snapshot import snapshot
 from jaxreg.model import Model, Params
 from jaxreg.solvers.pure import implicit, paths
@@ -40,14 +41,13 @@ def path(
 
 
 def argmin(model: Model, X: Any, y: Any, lam: Any, weights: Any = None, *, offset: Any = None) -> Params:
-    """The parameters that minimize `model(params, X, y, lam, weights)`, for an L2 penalty.
+    """The parameters that minimize `model(params, X, y, lam, weights)`.
 
     A pure function for `jit`, `vmap` and derivatives of any mode and order, in `lam`, `X`, `y`, `weights`,
-    `offset` and the penalty's weights. It computes in its arguments' dtype. Where there is no minimizer, or
-    that precision cannot find it, the answer is NaN; so is a derivative that does not exist.
+    `offset`, the penalty's numbers and the bounds. A weight that is on a kink or a bound counts as staying
+    there. It computes in its arguments' dtype. Where there is no minimizer, or that precision cannot find it,
+    the answer is NaN; so is a derivative that does not exist.
     """
-    if isinstance(model, Model) and not model.penalty.is_smooth:
-        raise InputError(f"argmin needs an L2 penalty, and the model is {model!r}. Use jaxreg.path for L1.")
     require_column_order(entry_names(lam), column_labels(y), "lam", "y")
     model, outputs, X, y, weights, offset = _read(model, X, y, weights, offset, "Use jaxreg.fit.")
     lam = _as_array(lam, "lam")
@@ -56,6 +56,8 @@ def argmin(model: Model, X: Any, y: Any, lam: Any, weights: Any = None, *, offse
             f"lam has shape {lam.shape}. Give one number, or for linear one for each column of y; "
             "to try several, use jaxreg.path or jax.vmap."
         )
+    if lam.ndim:
+        model.require_separate_targets()
     with usual_promotion():
         return with_auto_axes(partial(_argmin, outputs), model, X, y, lam, weights, offset)
 
@@ -78,16 +80,18 @@ def _read(model: Model, X: Any, y: Any, weights: Any, offset: Any, remedy: str) 
     weights = _as_array(1.0 if weights is None else weights, "weights")
     if weights.shape not in ((), (m,)):
         raise InputError(f"X has {m} rows but weights has shape {weights.shape}. Give one entry per row.")
-    model.penalty.per_feature(n)
-    k, even = 1 if linear else int(np.prod(outputs)), model.penalty.weights is None
+    with usual_promotion():
+        model = snapshot(model, outputs, y.shape[1:], _working_dtype(X, y))
+        model = examined(model, (n, *outputs), _working_dtype(X, y))
+    require_convex_prox(model)
+    k, even = 1 if model.separates_targets else int(np.prod(outputs)), paths.has_even_weights(model)
     size = k * (
-        reduced_width(m, n, even) + 1 if model.penalty.is_smooth else paths.working_size(model, m, n, k)
+        reduced_width(m, n, even) + 1 if paths.is_whitened(model) else paths.working_size(model, m, n, k)
     )
     require_memory(4 * MATRICES * size**2, f"the {size:,} × {size:,} Hessian", remedy)
     if offset is not None:
         offset = model.shaped_offset(_as_array(offset, "offset"), (m, *outputs))
-    with usual_promotion():
-        return snapshot(model, outputs, y.shape[1:], _working_dtype(X, y)), outputs, X, y, weights, offset
+    return model, outputs, X, y, weights, offset
 
 
 def _as_array(values: Any, what: str) -> Array:
@@ -116,8 +120,7 @@ def _each_target(
     own: bool,
 ) -> Any:
     """`solve` in the working precision. Each target of squared loss is apart, and may have its `own` λ."""
-    p, weights = jnp.asarray(model.penalty.per_feature(X.shape[1])), jnp.broadcast_to(weights, len(X))
-    arrays = [a.astype(_working_dtype(X, y)) for a in (X, y, lam, weights, p)]
+    arrays = [a.astype(_working_dtype(X, y)) for a in (X, y, lam, jnp.broadcast_to(weights, len(X)))]
     level: Any = 0
     if offset is not None:
         given, offset = arrays[1], offset.astype(arrays[1].dtype)
@@ -127,10 +130,8 @@ def _each_target(
         else:
             arrays.append(offset.reshape(len(X), -1))
     with jax.default_matmul_precision("highest"):
-        if model.family.is_quadratic and outputs:
-            found = jax.vmap(partial(solve, model, ()), (None, 1, 0 if own else None, None, None), -1)(
-                *arrays
-            )
+        if model.separates_targets and outputs:
+            found = jax.vmap(partial(solve, model, ()), (None, 1, 0 if own else None, None), -1)(*arrays)
         else:
             found = solve(model, outputs, *arrays)
     found = jax.tree.map(

@@ -120,7 +120,7 @@ def run(task: Task, lams: np.ndarray, plan: Plan) -> Survey:
 
     good = cells.converged
     errors = np.where(good[:, -1], cells.error[:, -1], np.inf).tolist()
-    points = [found[i].with_error(error) if error < np.inf else None for i, error in enumerate(errors)]
+    points = [found[i]._replace(error=error) if error < np.inf else None for i, error in enumerate(errors)]
     if rows is not None:
         scores, fold_weights = rows.scores()
     elif plan.validation is not None:

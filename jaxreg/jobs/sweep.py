@@ -81,6 +81,8 @@ def _read_plan(
 ) -> survey.Plan:
     if fold_lam not in ("same", "per_row"):
         raise InputError(f"fold_lam is {fold_lam!r}. Give 'same' or 'per_row'.")
+    if per_target:
+        task.model.require_separate_targets()
     scorer = read_score(score, task.model, task.outputs, task.placement, bool(per_target))
     if validation is not None:
         if not isinstance(validation, tuple | list) or len(validation) not in (2, 3, 4):

@@ -66,7 +66,7 @@ class Operands:
         )  # else a tie is settled by the least penalty
         own = self._targets(target)
         numbers = [
-            (c.total, np.linalg.norm(c.unit[own]), problem.shift[target] * (how.k == 1), granted)
+            (c.total, np.sqrt(np.mean(c.unit[own] ** 2)), problem.shift[target] * (how.k == 1), granted)
             for c in mine
         ]
         flags = np.bool_(how.shape.convex), np.bool_(how.shape.shift_free)

@@ -48,8 +48,8 @@ class Root(NamedTuple):
         return cls(R, steps, norm, longest, floor[:, None], granted[:, None], mu)
 
 
-def has_root(model: Model, n: int) -> bool:
+def has_root(model: Model) -> bool:
     """Whether the prox covers all of the penalty, so that the rows themselves can serve as R."""
     own = model.penalty.functions
-    has_ridge = bool(own) and (isinstance(ridge := model.penalty.multipliers(n)[0], jax.Array) or ridge.any())
-    return not (model.is_smooth or has_ridge or any(term.is_smooth for term in own))
+    is_whole = not own or (len(model.penalty.terms) == 1 and not own[0].is_smooth)
+    return is_whole and not (model.is_smooth or model.is_elastic_net)

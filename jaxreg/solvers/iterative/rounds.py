@@ -61,6 +61,8 @@ def judge(
     resists = s.open & ~done & (jnp.arange(s.open.shape[1]) == s.open.argmax(axis=1, keepdims=True))
     singular = evidence.floor >= certificate.SINGULAR
     useless = resists & (~found.moved | (singular & scales.convex & (scales.flatness == 0)))
+    if found.point.minimum is not None:
+        useless |= resists & ~found.point.minimum.complete
     strikes = jnp.where(useless.any(axis=1), s.strikes + hessian.is_own, 0)
     ends = (strikes >= 3 * plan.chances) | (s.round >= MOST_ROUNDS)
     needs_precision = hessian.is_coarse & ((strikes >= 2).any() | (s.round >= COARSE_ROUNDS))

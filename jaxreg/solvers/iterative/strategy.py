@@ -52,7 +52,7 @@ class Strategy:
         is_large = k > (1 if k * d > LARGEST_FORMED else MOST_OUTPUTS)
         self.factored = is_large and not (self.proximal or self.has_regularizer)
         self.root_rows = 0
-        if m and self.has_regularizer and has_root(model, problem.rows.width - 1) and shape.convex:
+        if m and has_root(model) and shape.convex:
             self.root_rows = padded(int(np.count_nonzero(problem.train, axis=1).max()))
         self.pooled = m >= POOLED_FROM * k * d and shape.convex and not shape.is_rough
 

@@ -1,11 +1,10 @@
 """`argmin`: the minimizer as a differentiable JAX function.
 
-The answer is found with derivatives switched off. It is then declared to be a root of the cost's gradient
-F, so that JAX differentiates it by the implicit function theorem, dθ = −H⁻¹ ∂F, to any order.
+The answer is found with derivatives switched off. It is then declared to be a root of its optimality
+condition F, so that JAX differentiates it by the implicit function theorem, dθ = −(∇F)⁻¹ ∂F, to any order.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import jax
@@ -13,8 +12,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg.model import Model, Params
-from jaxreg.solvers.pure.paths import Instance, SmoothPath
-from jaxreg.solvers.row_loss import RowLoss
+from jaxreg.regularizer import Regularizer
+from jaxreg.solvers.pure.paths import Instance, ScaledPath, SmoothPath, is_whitened
+
+SINGULAR = 1e-3  # an inverse with more relative rounding than this stands for a singular matrix
 
 
 def minimizer(
@@ -24,57 +25,113 @@ def minimizer(
     y: Array,
     lam: Array,
     weights: Array,
-    p: Array,
     offset: Array | None = None,
 ) -> Params:
     """The path at one λ, with its derivatives."""
-    loss, first = RowLoss(model.loss, outputs), int(model.intercept)
     # In the units of J: the weights sum to about 1. The divisor is a constant, which moves no minimizer.
-    total = lax.stop_gradient(weights.sum())
+    total, first = lax.stop_gradient(weights.sum()), int(model.intercept)
     weights, lam = weights / total, lam / total
-    fixed_X, fixed_y, fixed_lam, fixed_weights, fixed_p = lax.stop_gradient((X, y, lam, weights, p))
-    instance = Instance(model, outputs, fixed_X, fixed_y, fixed_weights, fixed_p, lax.stop_gradient(offset))
-    found = SmoothPath(instance, fixed_lam[None])
-    start, basis, inverse = instance.start, found.basis, found.inverse_hessian()
-    theta, used = found.theta[0] @ basis.expansion.T, fixed_weights > 0
+    fixed_model, *fixed = lax.stop_gradient((model, X, y, weights, offset))
+    instance = Instance(fixed_model, outputs, *fixed)
+    found = (SmoothPath if is_whitened(model) else ScaledPath)(instance, lax.stop_gradient(lam)[None])
+    theta = lax.stop_gradient(found.unscaled[0, :, 1 - first :])
+    loss, shift, used = instance.loss, instance.start.shift, instance.weights > 0
 
     def predictors(theta: Array, X: Array) -> Array:
         z = theta[:, first:] @ X.T + theta[:, :first].sum(axis=1, keepdims=True)
         return z if offset is None else z + offset.T
 
     # A row of weight 0 still has a derivative in that weight, unless its loss overflows.
-    centre = jnp.where(basis.constant & used[:, None], fixed_X, basis.centre)
-    z = lax.stop_gradient(predictors(theta, fixed_X - centre))
-    sizes = jnp.abs(loss.values(z, fixed_y - start.shift)) + jnp.abs(
-        loss.slopes(z, fixed_y - start.shift)
-    ).sum(0)
-    counts = used | jnp.isfinite(sizes)
-    y = jnp.where(counts.reshape(-1, *[1] * (y.ndim - 1)), y, fixed_y[jnp.argmax(used)]) - start.shift
+    centre = jnp.where(found.constant & used[:, None], instance.X, found.centre)
+    z, fixed_y = lax.stop_gradient(predictors(theta, instance.X - centre)), instance.y - shift
+    counts = used | jnp.isfinite(jnp.abs(loss.values(z, fixed_y)) + jnp.abs(loss.slopes(z, fixed_y)).sum(0))
+    y = jnp.where(counts.reshape(-1, *[1] * (y.ndim - 1)), y, instance.y[jnp.argmax(used)]) - shift
     # Dependent columns have an answer only by convention, which a change in X or a new row may overturn.
-    X = jnp.where(jnp.isfinite(fixed_X), _undefined_derivative(X, basis.pinned) - centre, 0)
-    weights = _undefined_derivative(weights, ~counts | (~used & basis.pinned))
-    p = _undefined_derivative(p, basis.pinned_outside)
+    pinned = found.basis.pinned if isinstance(found, SmoothPath) else jnp.array(False)
+    X = jnp.where(jnp.isfinite(instance.X) & ~instance.held, _undefined_derivative(X, pinned) - centre, 0)
+    weights = _undefined_derivative(weights, ~counts | (~used & pinned))
+
+    def losses(theta: Array) -> Array:
+        return weights @ loss.values(jnp.where(counts, predictors(theta, X), 0), y)
+
+    if isinstance(found, SmoothPath):
+        condition, tangent_solve = _stationary(found, model, lam, losses)
+    else:
+        condition, tangent_solve = _on_free_variables(found, model, lam, losses)
+    theta = lax.custom_root(condition, theta, solve=lambda _, theta: theta, tangent_solve=tangent_solve)
+    w = jnp.where(instance.held, 0 * theta[:, first:], theta[:, first:]) + 0.0
+    b = theta[:, 0] - w @ found.centre + shift if model.intercept else 0 * w[:, 0]
+    return Params(w.T.reshape(-1, *outputs), b.reshape(outputs))
+
+
+def _stationary(found: SmoothPath, model: Model, lam: Array, losses: Callable) -> tuple[Callable, Callable]:
+    """For an L2 penalty: the gradient, and how to solve with its derivative."""
+    basis, instance, inverse = found.basis, found.instance, found.inverse_hessian()
+    p = jnp.where(instance.held, 1, model.penalty.per_feature(len(instance.p))).astype(lam.dtype)
+    p, curvature = _undefined_derivative(p, basis.pinned_outside), instance.start.curvature
 
     def cost(theta: Array) -> Array:
-        w, z = theta[:, first:], jnp.where(counts, predictors(theta, X), 0)
-        data = weights @ loss.values(z, y)
-        penalty = replace(model.penalty, weights=p)(w.T)
-        return data + lam * penalty + start.curvature * basis.pin(w, p)
+        w = theta[:, int(model.intercept) :]
+        return losses(theta) + lam * jnp.sum(p * w**2) / 2 + curvature * basis.pin(w, p)
 
     def solve(_: Callable, gradient: Array) -> Array:
         inside = gradient @ basis.expansion
         inside = (inside.ravel() @ inverse).reshape(inside.shape)
-        return inside @ basis.expansion.T + basis.solve_outside(gradient) / start.curvature
+        return inside @ basis.expansion.T + basis.solve_outside(gradient) / curvature
 
-    theta = lax.custom_root(
-        jax.grad(cost),
-        theta,
-        solve=lambda _, theta: theta,
-        tangent_solve=partial(lax.custom_linear_solve, solve=solve, symmetric=True),
+    return jax.grad(cost), partial(lax.custom_linear_solve, solve=solve, symmetric=True)
+
+
+def _on_free_variables(
+    found: ScaledPath, model: Model, lam: Array, losses: Callable
+) -> tuple[Callable, Callable]:
+    """For any other. A variable on a kink or a bound stays there, and the gradient along the rest stays 0."""
+    instance, scales, skip = found.instance, found.scales, int(not model.intercept)
+    regularizer = Regularizer.of(model, len(instance.p), instance.outputs).holding(
+        scales.live[0, 0, 0, 1:] == 0
     )
-    w = theta[:, first:]
-    b = theta[:, 0] - w @ basis.centre + start.shift if model.intercept else 0 * w[:, 0]
-    return Params(w.T.reshape(-1, *outputs), b.reshape(outputs))
+    regularizer = regularizer.laid_out(jnp.ones_like(found.scale), lam.dtype, model.intercept)
+    fixed, answer = lax.stop_gradient((regularizer, found.unscaled[0]))
+    curvature = jnp.broadcast_to(
+        instance.start.curvature * (scales.rms[0, 0] * found.scale) ** 2, answer.shape
+    )
+    has_own = regularizer.own is not None
+    free = fixed.lower < fixed.upper if has_own else fixed.free(answer, lax.stop_gradient(lam))
+    free = jnp.broadcast_to(free, answer.shape)
+
+    def cost(theta: Array) -> Array:
+        shifts = jnp.sum(theta - answer, axis=0) * scales.shifts[0, 0]  # they change nothing, so pin them
+        return losses(theta[:, skip:]) + lam * regularizer.on_its_face(theta) + jnp.sum(curvature * shifts**2)
+
+    def condition(theta: Array) -> Array:
+        theta = jnp.pad(theta, ((0, 0), (skip, 0)))
+        gradient = jax.grad(cost)(theta)
+        if has_own:
+            steps = fixed.steps(curvature)
+            gradient = (theta - regularizer.prox(theta - steps * gradient, lam * steps)) / steps
+        on = jnp.where(answer == fixed.upper, regularizer.upper, 0)
+        return jnp.where(free, gradient, theta - jnp.where(answer == fixed.lower, regularizer.lower, on))[
+            :, skip:
+        ]
+
+    moves, size = free[:, skip:].ravel(), jnp.sqrt(curvature[:, skip:].ravel())
+    chosen = lax.top_k(moves.astype(jnp.float32), min(len(moves), len(answer) * found.width))[1]
+
+    def tangent_solve(times: Callable, change: Array) -> Array:
+        def flat(x: Array) -> Array:
+            return times(x.reshape(change.shape)).ravel()[chosen] / size[chosen]
+
+        inside, blank = moves[chosen], jnp.zeros(change.size, change.dtype)
+        J = lax.map(lambda j: flat(blank.at[j].set(1 / size[j])), chosen, batch_size=256).T
+        J = jnp.where(inside & inside[:, None], J, jnp.eye(len(J), dtype=J.dtype))
+        rows = lax.stop_gradient(jnp.abs(J).max(axis=1))
+        inverse = jnp.linalg.inv(J / rows[:, None])
+        inverse *= jnp.where(jnp.abs(inverse).max() * jnp.finfo(J.dtype).eps < SINGULAR, 1, jnp.nan) / rows
+        held = jnp.where(moves, 0, change.ravel())
+        rest = inverse @ (inside * (change.ravel()[chosen] / size[chosen] - flat(held)))
+        return held.at[chosen].add(rest / size[chosen]).reshape(change.shape)
+
+    return condition, tangent_solve
 
 
 @jax.custom_jvp

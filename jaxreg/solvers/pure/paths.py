@@ -1,6 +1,6 @@
 """Set one target's problem up for the iterative solvers, and follow its whole path in one program."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -11,15 +11,18 @@ from jax import Array, lax
 from jaxreg.design.blocks import Blocks
 from jaxreg.inputs.snapshot import may_have_kinks
 from jaxreg.model import Model, Params
+from jaxreg.regularizer import Regularizer
 from jaxreg.solvers import certificate
 from jaxreg.solvers.iterative import continuation, planning, tableau, working_set
 from jaxreg.solvers.iterative.costs import Form, RowCost
 from jaxreg.solvers.iterative.planning import Plan, Workload
+from jaxreg.solvers.iterative.roots import has_root
 from jaxreg.solvers.iterative.scales import Scales, flatness
 from jaxreg.solvers.iterative.state import begin
 from jaxreg.solvers.pure.start import start_of
 from jaxreg.solvers.pure.whitening import centred, is_valid, whiten
 from jaxreg.solvers.row_loss import RowLoss
+from jaxreg.terms import ElasticNet
 
 MOST_WEIGHTS = 4096  # in the working set of an elastic net, which may select any number
 
@@ -31,22 +34,27 @@ def solve(
     y: Array,
     lams: Array,
     weights: Array,
-    p: Array,
     offset: Array | None = None,
 ) -> tuple[Params, Array]:
     """For `lams` in any order."""
     instance, valid = (
-        Instance(model, outputs, X, y, weights / weights.sum(), p, offset),
+        Instance(model, outputs, X, y, weights / weights.sum(), offset),
         (lams >= 0) & (lams < jnp.inf),
     )
     lams = jnp.where(valid, lams, jnp.max(lams, where=valid, initial=0))
     order = jnp.argsort(-lams)
-    if model.penalty.is_smooth:
-        smooth = SmoothPath(instance, lams[order] / weights.sum())
-        found = smooth.answers()
-    else:
-        found = _proximal_path(instance, lams[order] / weights.sum())
+    path = (SmoothPath if is_whitened(model) else ScaledPath)(instance, lams[order] / weights.sum())
+    found = instance.answers(path.unscaled, path.error, path.centre)
     return jax.tree.map(lambda a: jnp.where(valid, a[jnp.argsort(order)].T, jnp.nan).T, found)
+
+
+def is_whitened(model: Model) -> bool:
+    """An L2 penalty stays diagonal in a basis that makes the columns white."""
+    return model.is_elastic_net and model.is_smooth
+
+
+def has_even_weights(model: Model) -> bool:
+    return all(isinstance(term, ElasticNet) and term.weights is None for term in model.penalty.terms)
 
 
 @dataclass
@@ -58,41 +66,47 @@ class Instance:
     X: Array
     y: Array
     weights: Array
-    p: Array  # the penalty's weights
     offset: Array | None  # (m, k)
 
     def __post_init__(self) -> None:
         self.loss, family = RowLoss(self.model.loss, self.outputs), self.model.family
+        penalty, n = self.model.penalty, self.X.shape[1]
+        self.held = jnp.asarray(penalty.held(n))
+        self.p = jnp.where(self.held, 1, penalty.per_feature(n)).astype(self.X.dtype)
+        self.X = jnp.where(self.held, 0, self.X)
         self.start = start_of(self.model, self.loss, self.y, self.weights, self.offset)
         self.is_rough = (
             family.self_concordance == np.inf if family.is_built_in else may_have_kinks(self.model)
         )
         self.sd = jnp.sqrt(self.weights @ centred(self.X, self.weights, intercept=True)[0] ** 2)
-        self.k, self.form = len(self.start.z), Form(self.X.dtype, factored=False)
+        rows = len(self.X) if has_root(self.model) and family.is_built_in and len(self.X) < n else 0
+        self.k, self.form = len(self.start.z), Form(self.X.dtype, False, rows)
 
     def cost(self, Z: Array) -> RowCost:
         y = jnp.moveaxis(self.y - self.start.shift, 0, -1)
         columns = y[None], self.weights[None, None], None if self.offset is None else self.offset.T[None]
         return RowCost(Blocks(Z.T[None], columns, np.ones(1, np.int32)), self.loss, self.is_rough)
 
-    def scales(self, *columns: Any, gauge: Array | None = None) -> Scales:
+    def scales(self, *columns: Any, gauge: Array | None = None, regularizer: Any = None) -> Scales:
         """From the first seven fields, each with an entry for each column."""
         dtype, start = self.X.dtype, self.start
         numbers = (
             1,
             start.unit,
-            start.shift,
+            start.shift if start.shift.ndim == 0 else 0,
             flatness(self.model, self.is_rough, float(jnp.finfo(dtype).eps)),
         )
         each = [jnp.asarray(values, dtype)[None, None, None] for values in columns]
         each += [jnp.full((1, 1), number, dtype) for number in numbers]
-        return Scales._make([*each, jnp.array(self.model.family.is_built_in), start.shift_free, gauge])
+        convex = self.model.family.is_built_in and all(own.is_convex for own in self.model.penalty.functions)
+        regularizer = jax.tree.map(lambda values: jnp.asarray(values)[None], regularizer)
+        return Scales._make([*each, jnp.array(convex), start.shift_free, gauge, regularizer])
 
     def plan(self, lams: Array, size: int) -> Plan:
         """A single λ is taken to nearly all its digits."""
         tol, work = certificate.TOLERANCES[self.X.dtype.name], Workload(len(self.X), size, self.k, self.form)
         aim = tol / certificate.MARGIN if len(lams) > 1 else float(jnp.finfo(lams.dtype).eps) ** 0.75
-        order = planning.one_by_one(lams, not self.model.penalty.is_smooth)
+        order = planning.one_by_one(lams, not self.model.is_smooth)
         plan = planning.make_plan(lams[None], order, work, aim, tol, planning.LAST_CHANCES, np.inf)
         return jax.tree.map(jnp.asarray, plan)
 
@@ -102,7 +116,7 @@ class Instance:
     def follow(self, cost: RowCost, scales: Scales, lams: Array) -> tuple[Array, Array]:
         """On all columns."""
         plan, start = self.plan(lams, cost.blocks.width), self.first_theta(cost.blocks.width)
-        state = begin(start, scales, plan, not self.model.penalty.is_smooth)
+        state = begin(start, scales, plan, not self.model.is_smooth)
         answers = continuation.follow(self.form, cost, scales, plan, state).answers
         return answers.theta[0], answers.error[0]
 
@@ -115,7 +129,10 @@ class Instance:
 
     def answers(self, theta: Array, error: Array, centre: Array) -> tuple[Params, Array]:
         """From θ (L, k, 1 + n) for centred columns. b is for uncentred ones, so offsets cost it digits."""
-        w, level = theta[..., 1:] + 0.0, theta[..., 0] + self.start.shift  # + 0.0 turns −0 into 0
+        w, level = (
+            theta[..., 1:] * ~self.held + 0.0,
+            theta[..., 0] + self.start.shift,
+        )  # + 0.0 turns −0 into 0
         b = level - w @ centre if self.model.intercept else 0 * level
         size = jnp.sqrt(jnp.sum(level**2 + w**2 @ self.sd**2, axis=1))
         rounding = jnp.finfo(w.dtype).eps * jnp.linalg.norm(jnp.abs(w) @ jnp.abs(centre), axis=1)
@@ -125,13 +142,20 @@ class Instance:
 
 
 class SmoothPath:
-    """In a basis that is white at the middle of the descending `lams`. `theta` and `error` run along them."""
+    """In a basis that is white at the middle of the descending `lams`. Its arrays run along them."""
 
     def __init__(self, instance: Instance, lams: Array) -> None:
         self.instance, weights, curvature = instance, instance.weights, instance.start.curvature
         least = jnp.where(lams > 0, lams, lams[0]).min()
         middle = lams[0] if len(lams) == 1 else jnp.sqrt(lams[0]) * jnp.sqrt(least)
-        basis = self.basis = whiten(instance.X, weights, middle / curvature, instance.p, instance.model)
+        basis = self.basis = whiten(
+            instance.X,
+            weights,
+            middle / curvature,
+            instance.p,
+            instance.model.intercept,
+            has_even_weights(instance.model),
+        )
         X, n = instance.X, instance.X.shape[1]
         probes = certificate.sketch(certificate.PROBES, n).astype(X.dtype)
         gauge, ones = probes * instance.sd @ basis.expansion[-n:], jnp.ones_like(basis.penalty)
@@ -140,11 +164,9 @@ class SmoothPath:
         self.cost, self.scales = instance.cost(basis.Z), instance.scales(*columns, gauge=gauge[None])
         theta, error = instance.follow(self.cost, self.scales, jnp.where(middle > 0, lams / middle, 1))
         self.theta, self.error = instance.checked(theta, error, self.scales)
-
-    def answers(self) -> tuple[Params, Array]:
-        theta = self.theta @ self.basis.expansion.T
-        first = (0, 0), (0, 0), (int(not self.instance.model.intercept), 0)
-        return self.instance.answers(jnp.pad(theta, first), self.error, self.basis.centre)
+        first = (0, 0), (0, 0), (int(not instance.model.intercept), 0)
+        self.unscaled = jnp.pad(self.theta @ basis.expansion.T, first)
+        self.centre, self.constant = basis.centre, basis.constant
 
     def inverse_hessian(self) -> Array:
         """For a path of one λ. It is NaN where the minimum is flat."""
@@ -157,31 +179,44 @@ class SmoothPath:
 
 def working_size(model: Model, m: int, n: int, k: int) -> int:
     """The columns that each output may use. The lasso needs at most one for each row, and some for ties."""
-    size = max(2 * m + 64, MOST_WEIGHTS // k if model.penalty.is_strictly_convex else 0)
-    return size if 1.3 * size < n else n + 1
+    size = max(2 * m + 64, 0 if model.penalty.is_lasso else MOST_WEIGHTS // k)
+    return size if 1.3 * size < n and model.is_elastic_net else n + 1
 
 
-def _proximal_path(instance: Instance, lams: Array) -> tuple[Params, Array]:
-    """For descending `lams`."""
-    model, weights, (m, n) = instance.model, instance.weights, instance.X.shape
-    X, centre, _ = centred(instance.X, weights, model.intercept)
-    X = jnp.pad(X, ((0, 0), (1, 0)), constant_values=model.intercept)
-    size = jnp.abs(X).max(axis=0)
-    scale = jnp.where(size > 0, size, 1) * jnp.where(is_valid(X, weights, instance.p), 1, jnp.nan)
-    X, live = X / scale, size > 0
-    ridge, lasso = (
-        jnp.pad(part, (1, 0)) for part in replace(model.penalty, weights=instance.p).multipliers(n)
-    )
-    mean, rms = weights @ X, jnp.where(live, jnp.sqrt(weights @ X**2), 1)
-    columns = lasso / scale, ridge / scale**2, live, rms, jnp.sqrt(weights @ (X - mean) ** 2), mean, 0 * mean
-    cost, scales, width = instance.cost(X), instance.scales(*columns), working_size(model, m, n, instance.k)
-    if width > n:
-        theta, error = instance.follow(cost, scales, lams)
-    else:
-        plan = instance.plan(lams, width)._replace(count=jnp.sum(lams > 0, dtype=jnp.int32))
-        theta, error = _on_working_sets(instance, cost, scales, plan, width)
-    theta, error = instance.checked(theta, error, scales)
-    return instance.answers(theta / scale, error, centre)
+class ScaledPath:
+    """On the caller's own columns, centred and scaled, for descending `lams`."""
+
+    def __init__(self, instance: Instance, lams: Array) -> None:
+        model, weights, (m, n) = instance.model, instance.weights, instance.X.shape
+        X, self.centre, self.constant = centred(instance.X, weights, model.intercept)
+        X, whole = (
+            jnp.pad(X, ((0, 0), (1, 0)), constant_values=model.intercept),
+            Regularizer.of(model, n, instance.outputs),
+        )
+        size = jnp.abs(X).max(axis=0)
+        scale = jnp.ldexp(jnp.ones_like(size), jnp.frexp(size)[1])  # a power of two, which rounds nothing
+        valid = is_valid(X, weights, instance.p) & whole.is_valid
+        X = X / scale * jnp.where(valid, 1, jnp.nan)
+        live = (size > 0) | jnp.pad(~instance.held & (not whole.is_built_in), (1, 0))
+        regularizer = whole.holding(~live[1:]).laid_out(scale, X.dtype, model.intercept)
+        mean, rms = weights @ X, jnp.where(size > 0, jnp.sqrt(weights @ X**2), 1)
+        penalties = (regularizer.lasso, regularizer.ridge) if model.is_elastic_net else (0 * mean, 0 * mean)
+        columns = *penalties, live, rms, jnp.sqrt(weights @ (X - mean) ** 2), mean, 0 * mean
+        cost, width = instance.cost(X), working_size(model, m, n, instance.k)
+        scales = instance.scales(*columns, regularizer=None if model.is_elastic_net else regularizer)
+        if width > n:
+            theta, error = instance.follow(cost, scales, lams)
+        else:
+            plan = instance.plan(lams, width)._replace(count=jnp.sum(lams > 0, dtype=jnp.int32))
+            theta, error = _on_working_sets(instance, cost, scales, plan, width)
+        theta, self.error = instance.checked(theta, jnp.where(valid, error, jnp.inf), scales)
+        self.instance, self.scales, self.scale, self.width, self.unscaled = (
+            instance,
+            scales,
+            scale,
+            width,
+            theta / scale,
+        )
 
 
 def _on_working_sets(instance: Instance, cost: RowCost, scales: Scales, plan: Plan, size: int) -> tuple:

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import block_diag, solve_triangular
 
-from jaxreg.model import Model
 from jaxreg.solvers.columns import RESOLUTION
 
 WEAK = 0.6  # a penalty under eps to this power, beside the data's curvature, cannot outweigh rounding
@@ -85,19 +84,19 @@ def is_valid(X: Array, weights: Array, p: Array) -> Array:
     )
 
 
-def whiten(X: Array, weights: Array, lam: Array, p: Array, model: Model) -> Whitened:
+def whiten(X: Array, weights: Array, lam: Array, p: Array, intercept: bool, even: bool) -> Whitened:
     """It costs a QR factorization of X, and a singular value decomposition of the smaller factor."""
     (m, n), eps = X.shape, jnp.finfo(X.dtype).eps
-    X, centre, constant = centred(X, weights, model.intercept)
+    X, centre, constant = centred(X, weights, intercept)
     valid = is_valid(X, weights, p) & (lam >= 0) & jnp.isfinite(lam)
     X, root = jnp.where(valid, X, 0), jnp.sqrt(jnp.where(valid, weights, 0))[:, None]
 
-    span = _span(X * root, p, reduced_width(m, n, model.penalty.weights is None))
+    span = _span(X * root, p, reduced_width(m, n, even))
     squares, X = weights @ X**2, span.inward(X)
     # Without a penalty, dependence that is hidden by the rounding of large values must count too.
     hidden = jnp.where(lam * span.penalty == 0, jnp.abs(span.inward(centre * ~constant)), 0)
     # The mean that rounding leaves in a centred column belongs to the intercept.
-    mean = weights @ X if model.intercept else jnp.zeros(X.shape[1], X.dtype)
+    mean = weights @ X if intercept else jnp.zeros(X.shape[1], X.dtype)
     R = jnp.linalg.qr((X - mean) * root, mode="r")
     size = jnp.linalg.norm(R, axis=0)
     pinned_outside = jnp.zeros((), bool)
@@ -115,7 +114,7 @@ def whiten(X: Array, weights: Array, lam: Array, p: Array, model: Model) -> Whit
     Z, penalty = X @ B, jnp.where(singular > 10 * eps * singular[0], singular, 0) ** 2
     magnification = jnp.linalg.norm(jnp.linalg.norm(R, axis=0)[:, None] * B, axis=0)
     expansion = B if span.expansion is None else span.expansion @ B
-    if model.intercept:
+    if intercept:
         Z, penalty = jnp.pad(Z, ((0, 0), (1, 0)), constant_values=1), jnp.pad(penalty, (1, 0))
         magnification = jnp.pad(magnification, (1, 0))
         expansion = block_diag(jnp.ones((1, 1), X.dtype), expansion)

@@ -16,6 +16,7 @@ from jaxreg.solvers import hessians, spectrum
 from jaxreg.solvers.problem import Moments, Problem
 from jaxreg.solvers.row_loss import RowLoss, probe
 from jaxreg.solvers.sensitivity.frames import Frame, Frames, combine
+from jaxreg.solvers.sensitivity.local_penalty import LocalPenalty, require_curvature
 from jaxreg.support.limits import require_memory
 
 MOST_COUPLED = 4096  # parameters of coupled outputs; beyond, the Hessian would cost far more than the fit
@@ -71,7 +72,8 @@ class Surface:
 
     def check_size(self) -> None:
         """Before any work, where the size does not depend on the answer."""
-        if self.problem.model.penalty.is_smooth:
+        require_curvature(self.problem)
+        if self.problem.model.is_smooth:
             check_size(self.k, min(self.problem.rows.width, self.frames.rank + 1))
 
     def predictors(self, params: Params, targets: Any = slice(None)) -> np.ndarray:
@@ -100,12 +102,15 @@ class Surface:
 
     def pull(self, w: np.ndarray, lam: float) -> np.ndarray:
         """The gradient of the penalty term, (T, k, n), along the weights that are free to move."""
-        gradient = lam * (self.frames.ridge * w + self.frames.lasso * np.sign(w))
-        return gradient.reshape(-1, self.k, w.shape[-1])
+        if self.problem.model.is_elastic_net:
+            gradient = self.frames.ridge * w + self.frames.lasso * np.sign(w)
+        else:
+            gradient = LocalPenalty(self.problem, self.frames.spread, w).gradient()
+        return lam * gradient.reshape(-1, self.k, w.shape[-1])
 
     def groups(self, lams: np.ndarray) -> list[np.ndarray]:
         """The sets of outputs that share a Hessian, given one λ for each output."""
-        if self.squared and not self.problem.model.penalty.is_smooth:
+        if self.squared and not self.problem.model.is_smooth:
             return list(np.arange(len(lams))[:, None])  # each target has its own zeros
         return [np.flatnonzero(lams == lam) for lam in np.unique(lams)]
 
@@ -114,6 +119,8 @@ class Surface:
 
         It costs m (k d)² + (k d)³ operations, for d columns or, if there are fewer, rows.
         """
+        if not self.problem.model.is_elastic_net:
+            return self._with_local_penalty(z, w, lam)
         frames, eps = self.frames, self.problem.rows.placement.eps
         active = ((w[: self.k] != 0) | (lam * frames.lasso == 0)) & frames.varies
         features = np.arange(w.shape[1])
@@ -129,7 +136,7 @@ class Surface:
             if not alike:
                 live[:, 1:] = active
             gram = self._gram(frame, z)
-            H = self._hessian(gram, lam * frame.ridge, live)
+            H = self._stiffened(gram + np.diag(np.tile(lam * frame.ridge, self.k)), live.all(axis=0))
             root, rounding = inverse_root(H, live.ravel(), eps)
             if rounding <= np.sqrt(eps):
                 break
@@ -154,12 +161,30 @@ class Surface:
         frame.gram = gram if self.squared else None
         return gram
 
-    def _hessian(self, gram: np.ndarray, ridge: np.ndarray, live: np.ndarray) -> np.ndarray:
-        H, (k, d) = gram.copy(), live.shape
-        np.einsum("ii->i", H)[:] += np.tile(ridge, k)
-        if self.shift_free:  # moving all outputs alike changes no prediction, so stiffening that is harmless
+    def _with_local_penalty(self, z: np.ndarray, w: np.ndarray, lam: float) -> Curvature:
+        """On the caller's own columns, since no other basis keeps such a penalty simple."""
+        penalty, eps = LocalPenalty(self.problem, self.frames.spread, w), self.problem.rows.placement.eps
+        free = penalty.free(lam)[: self.k]
+        features = np.flatnonzero(free.any(axis=0))
+        check_size(self.k, len(features) + 1)
+        frame = (self.frames if len(features) == w.shape[1] else self.frames.only(features)).plain()
+        live = np.c_[np.full(self.k, self.problem.rows.intercept), free[:, features]]
+        gram = self._gram(frame, z)
+        H = gram + lam * penalty.hessian(features, self.k).reshape(gram.shape)
+        H = self._stiffened(H, live[0] & (np.arange(live.shape[1]) == 0))
+        root, rounding = inverse_root(H, live.ravel(), eps)
+        if root is None or rounding > SINGULAR:
+            return Curvature(
+                frame, features, gram, *_generalized_root(H, live.ravel(), eps), determined=False
+            )
+        return Curvature(frame, features, gram, root, rounding, determined=True)
+
+    def _stiffened(self, H: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Moving all outputs alike changes no prediction, so stiffening that on the `columns` is harmless."""
+        if self.shift_free:
+            k, d = self.k, len(columns)
             stiffness = np.diag(H).reshape(k, d).mean(axis=0) / k
-            np.einsum("ajbj->abj", H.reshape(k, d, k, d))[:] += stiffness * live.all(axis=0)
+            np.einsum("ajbj->abj", H.reshape(k, d, k, d))[:] += stiffness * columns
         return H
 
 

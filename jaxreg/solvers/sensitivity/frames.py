@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from jaxreg.design.rows import Rows
+from jaxreg.penalties import l1, l2
 from jaxreg.solvers import kernel
 from jaxreg.solvers.columns import describe, measure, penalty_scales, varying
 from jaxreg.solvers.conditioning import recondition
@@ -76,8 +77,10 @@ class Frames:
         """For the problem without the other columns."""
         problem, (total, mean, sd) = self.problem, self.spread
         rows = replace(problem.rows, X=problem.rows.X[:, columns], centre=problem.rows.centre[columns])
-        penalty = replace(problem.model.penalty, weights=problem.model.penalty.per_feature(len(sd))[columns])
-        problem = replace(problem, rows=rows, model=replace(problem.model, penalty=penalty))
+        ridge, lasso = (values[columns] for values in problem.model.penalty.multipliers(len(sd)))
+        problem = replace(
+            problem, rows=rows, model=replace(problem.model, penalty=l2(ridge) + l1(lasso), bounds=None)
+        )
         return Frames(problem, Moments(total, mean[columns], sd[columns]))
 
     def plain(self) -> Frame:
