@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.tree_util import Partial
 
 from jaxreg.model import Model
 from jaxreg.terms import STATIC, GroupLasso, Own
@@ -184,21 +185,34 @@ class Regularizer:
     def jacobian(self, theta: Array, u: Array, steps: Array, lam: Array) -> Callable[[Array], Array]:
         """The product with D = (1/steps + λ ∇² rough)⁻¹ along the directions in which θ is free.
 
-        That is the derivative of θ = prox(u, λ steps), times the steps.
+        That is the derivative of θ = prox(u, λ steps), times the steps. The function is a pytree.
         """
         if self.own is not None:
-            times = jax.linearize(lambda u: self.prox(u, lam * steps), u)[1]
-            return lambda x: jnp.nan_to_num(times(steps * x), posinf=0, neginf=0)
+            return Partial(_by_derivative, jax.linearize(lambda u: self.prox(u, lam * steps), u)[1], steps)
         free, soft = self.free(theta, lam), 1 / steps + lam * self.ridge
         if self.group is None:
-            return lambda x: free / soft * x
+            return Partial(jnp.multiply, free / soft)
         norms = _nonzero(self._norms(theta))
         bend, direction = lam * self.radius / norms, self.unit * theta / norms
         inverse = free / (soft + bend * self.unit**2)
         # Sherman and Morrison's formula, with a denominator that does not cancel
         rest = _nonzero(self._by_group(direction**2 * jnp.where(free, soft * inverse, 1)))
-        radial = inverse * direction * self.unit * jnp.sqrt(bend / rest)
-        return lambda x: inverse * x + radial * self._by_group(radial * x)
+        return Partial(
+            Regularizer._by_rank_one, self, inverse, inverse * direction * self.unit * jnp.sqrt(bend / rest)
+        )
+
+    def stiffness(self, theta: Array, curvature: Array) -> Array:
+        """The rough part's slope over θ, which is infinite for a zero on a kink, or a weight on a bound.
+
+        For the user's own it is one multiple of the `curvature`.
+        """
+        if self.own is not None:
+            size = jnp.sum(curvature * theta**2, where=self._is_weight)
+            return curvature * self._is_weight * jnp.nan_to_num(self.rough(theta) / size, nan=jnp.inf)
+        bend = self.ridge + self.lasso / jnp.abs(theta + (self.lasso == 0))
+        if self.group is not None:
+            bend += self.radius * self.unit**2 / _nonzero(self._norms(theta))
+        return jnp.where(self.free(theta, 1.0), bend, jnp.inf)
 
     def entry(self, theta: Array, slopes: Array, lam: Array) -> Array:
         """For each column of a built-in penalty: above `lam`, the losses' `slopes` move its zeros off 0.
@@ -216,6 +230,9 @@ class Regularizer:
     def in_use(self, theta: Array) -> Array:
         """The columns whose group has a weight other than 0."""
         return theta.any(axis=0) if self.group is None else self._norms(theta) > 0
+
+    def _by_rank_one(self, diagonal: Array, radial: Array, x: Array) -> Array:
+        return diagonal * x + radial * self._by_group(radial * x)
 
     def _by_group(self, values: Array) -> Array:
         """For each column, the sum over its group and all outputs."""
@@ -270,6 +287,10 @@ class Regularizer:
         step = self.own.scale * (jnp.broadcast_to(steps, u.shape) * unit**2)[0, self.first]
         found = self.own.prox(self._as_given(u, unit), step).reshape(self.shape[0], -1).T / unit[at]
         return jnp.where(step > 0, u.at[:, at].set(found.astype(u.dtype)), u)
+
+
+def _by_derivative(times: Callable, steps: Array, x: Array) -> Array:
+    return jnp.nan_to_num(times(steps * x), posinf=0, neginf=0)
 
 
 def _nonzero(values: Array) -> Array:

@@ -11,6 +11,7 @@ from jaxreg.solvers import existence, kernel, squares
 from jaxreg.solvers.columns import measure
 from jaxreg.solvers.conditioning import recondition
 from jaxreg.solvers.iterative import driver
+from jaxreg.solvers.iterative.strategy import splits
 from jaxreg.solvers.problem import Piece, Problem
 
 CHEAP_QR = 2e7  # m d²; up to here, least squares is taken to all the digits that it can have
@@ -34,15 +35,17 @@ def solve(problem: Problem) -> Iterator[Piece]:
 
 
 def _other(problem: Problem) -> Iterator[Piece]:
-    """Least squares returns to the rows where its Gram matrix is not exact enough."""
-    if not problem.model.family.is_quadratic or problem.rows.width > GRAM_UP_TO or is_wide(problem):
+    """Where a Gram matrix is not exact enough, or splitting is too slow, Newton's method takes the rows."""
+    by_gram = problem.model.family.is_quadratic and problem.rows.width <= GRAM_UP_TO and not is_wide(problem)
+    if not (by_gram or splits(problem)):
         yield from (existence.examine(problem, piece) for piece in driver.solve(problem, last_resort=True))
         return
-    for piece in driver.solve(problem, by_gram=True):
+    for piece in driver.solve(problem, by_gram):
         yield piece
         if len(at := np.flatnonzero(~(piece.error <= problem.tol))):
-            (again,) = driver.solve(problem.part(piece.fold, at).quiet, last_resort=True)
-            yield replace(again, fold=piece.fold, at=at)
+            rest = problem.part(piece.fold, at).quiet
+            (again,) = driver.solve(rest, last_resort=True)
+            yield replace(existence.examine(rest, again), fold=piece.fold, at=at)
 
 
 def _ridge(problem: Problem) -> Iterator[Piece]:

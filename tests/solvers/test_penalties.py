@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from proximal_oracle import by_groups, minimizer, shrunk, with_box
 from scipy.optimize import lsq_linear
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import MultiTaskLasso
 
 import jaxreg
 from jaxreg import InputError, Penalty, group_lasso, l1, l2
+from tests.solvers.proximal_oracle import by_groups, minimizer, shrunk, with_box
 
 N, LABELS = 9, ["a", "b", "a", "c", "c", "c", "b", "d", "d"]
 LAMS = np.array([60.0, 20.0, 6.0, 0.5])

@@ -18,8 +18,9 @@ from jaxreg.solvers.iterative.descent import Window
 from jaxreg.solvers.iterative.findings import examine
 from jaxreg.solvers.iterative.planning import Plan
 from jaxreg.solvers.iterative.preconditioners import Inverse, Kronecker
-from jaxreg.solvers.iterative.roots import Root
 from jaxreg.solvers.iterative.scales import Scales
+from jaxreg.solvers.iterative.semismooth import Semismooth
+from jaxreg.solvers.iterative.splitting import Splitting
 from jaxreg.solvers.iterative.state import State, has_work
 
 VALUED_FROM = 3  # rounds, after which the line search looks at the cost itself
@@ -86,7 +87,7 @@ def _model(
         P = own_terms.hessian(regularizer, theta)
         H += (mu[..., None] * P).astype(H.dtype)
     if regularizer is not None and regularizer.has_prox:
-        return P, Root.of(H, bool(form.rows), scales, mu, theta), None
+        return P, (Splitting if form.splits else Semismooth).of(H, bool(form.rows), scales, mu, theta), None
     return P, Inverse.of(H, scales, mu, theta, plan.terms, P), None
 
 
@@ -97,7 +98,7 @@ def _advance(
     s, reach = loop.state, _reach(plan, loop.state)
     aim = jnp.where(s.round < PATIENT_ROUNDS, plan.aim, jnp.maximum(plan.aim, plan.tol / certificate.MARGIN))
     aim = jnp.where(s.is_tied[:, None], reach / 100, aim)  # a tie shows only at rounding's level
-    window = make_window(plan.lams[:, plan.windows[s.window]], aim, reach)
+    window = make_window(plan.lams[:, plan.windows[s.window]], aim, reach, s.gain)
     convex, guess = window.scales.convex, (s.is_guessed, s.start[:, :, 1])
     valued = (s.round >= VALUED_FROM) | ~convex | window.cost.is_rough
     budget = jnp.maximum(plan.price - loop.debt, plan.price // 2) + 2 * plan.usual + jnp.minimum(s.round, 12)
@@ -111,6 +112,8 @@ def _advance(
     is_far = (lams * plan.span < mu) | (lams > 2 * plan.span * mu)
     outgrown = is_far & (jnp.abs(mu - lams) * findings.softness > 3 * certificate.SHARE)
     serves = (new.window > s.window) & (debt < plan.price) & ~(outgrown | verdict.failed).any() & convex
+    if isinstance(window.model, Splitting):  # its steps suit the λ nearby
+        serves &= ~is_far.all()
     if found.pivots is not None:
         serves &= found.pivots.filled.max() + SPARE_PIVOTS < found.pivots.weights.shape[1]
     return _Loop(new, found.pivots, debt, jnp.array(False), serves & has_work(plan, new))

@@ -54,8 +54,8 @@ class GramCost(NamedTuple):
 
     def curvature(self, theta: Array, scales: Scales, reach: Array, pooled: Array, form: Form) -> Curvature:
         k = theta.shape[2]
-        H = self.XX if k == 1 else jnp.kron(jnp.eye(k, dtype=theta.dtype)[None], self.XX)
-        return Curvature(H, jnp.ones_like(self.yy))
+        H = self.XX if k == 1 or form.is_shared else jnp.kron(jnp.eye(k, dtype=theta.dtype)[None], self.XX)
+        return Curvature(H.astype(form.dtype), jnp.ones_like(self.yy))
 
     def noise(self, old: Curvature, theta: Array, scales: Scales) -> Array:
         size = scales.total * (scales.total * norm(theta * scales.rms) ** 2 + self.yy)
@@ -68,6 +68,8 @@ class Form(NamedTuple):
     dtype: Any
     factored: bool  # as a Kronecker product, because it is too large to form
     rows: int = 0  # if not 0, as a root: this many rows of X, each times the root of its s L″
+    splits: bool = False  # it is for `Splitting`
+    is_shared: bool = False  # one output's serves for all
 
 
 @jax.tree_util.register_dataclass
@@ -123,14 +125,17 @@ class RowCost:
                 pairs = own.sum(axis=1, keepdims=True)
             else:
                 own = pairs = self._least_curvature(z, y, reach, length)[:, 0]
-                if k > 1:
+                if form.is_shared:
+                    pairs = own[:, :1]
+                elif k > 1:
                     pairs = self.loss.hessians(z[:, 0], y).swapaxes(0, 1)[:, *np.triu_indices(k)]
                 if theta.shape[1] > 1:
                     least = DRIFT / 2 * self.loss.curvatures(everywhere[:, 1:], y).min(axis=1)
                     share = jnp.where(least < own, least / own, 1).min(axis=1, keepdims=True)
                     own, pairs = own * share, pairs * share
-            rows = (X, weighted(pairs, weights)) if form.rows else None
-            H = None if form.rows else _each_folds_sum(X.astype(form.dtype), pairs, weights, pooled, p)
+            mine = (X[:, :p] if form.is_shared else X).astype(form.dtype)
+            rows = (mine, weighted(pairs, weights).astype(form.dtype)) if form.rows else None
+            H = None if form.rows else _each_folds_sum(mine, pairs, weights, pooled, p)
             own = weighted(own, weights)
             sums = _correlations(pulls, X**2, p), _over_rows(pulls).sum(axis=2)
             if form.factored:
@@ -139,6 +144,7 @@ class RowCost:
             return (H, *sums), (jnp.abs(own).max(axis=(1, 2)), (allowance, length), rows)
 
         (H, pulls, squares), (steepest, allowance, rows) = self.blocks.scan(one_block)
+        k = 1 if form.is_shared else k
         if form.rows:
             H = _rooted(rows[0], rows[1], form.rows, k, p)
         else:

@@ -8,16 +8,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg.solvers import certificate
-from jaxreg.solvers.iterative import conjugate_gradients, lbfgs, line_search, own_terms, semismooth
+from jaxreg.solvers.iterative import conjugate_gradients, lbfgs, line_search, own_terms
 from jaxreg.solvers.iterative.active_set import ActiveSet, Pivots
 from jaxreg.solvers.iterative.costs import Cost, Curvature, Evaluation, times
 from jaxreg.solvers.iterative.preconditioners import Inverse, Kronecker
-from jaxreg.solvers.iterative.roots import Root
 from jaxreg.solvers.iterative.scales import Scales, dot, norm, wide
+from jaxreg.solvers.iterative.semismooth import Semismooth
+from jaxreg.solvers.iterative.splitting import Splitting
+from jaxreg.solvers.iterative.subproblem import Minimum, Question
 
 STRIDE = 4  # the longest step, in units of z's scale
 GUESSED_NOISE = 1000  # times that a prediction may magnify the rounding in a gradient
 MOST_TRIALS = 30  # beyond the budget, for a search that has yet to find a step
+
+BesideProx = Semismooth | Splitting
 
 
 class Point(NamedTuple):
@@ -29,7 +33,7 @@ class Point(NamedTuple):
     length: Array  # of the next trial, as a share of `step`
     error: Array  # the relative size of the step; infinite until the gradient has been measured
     pairs: Array  # of L-BFGS's history that are about the present signs
-    minimum: semismooth.Minimum | None = None  # of a model with a `Root`
+    minimum: Minimum | None = None  # of a model beside any prox
     has_landed: Array | None = None  # θ was that minimum, so it is exactly on its kinks and bounds
 
 
@@ -50,17 +54,18 @@ class Window:
     scales: Scales
     curvature: Curvature
     P: Array | None  # the Hessian of the user's smooth terms, where the model was made
-    model: Inverse | Kronecker | ActiveSet | Root
+    model: Inverse | Kronecker | ActiveSet | BesideProx
     lams: Array
     aim: Array  # the error at which to stop
     reach: Array  # where L″ jumps: how far around θ it is looked at, beside the scale of z
+    gain: Array  # (F, 1): see `Question`
 
     def __post_init__(self) -> None:
         self.lasso, self.ridge = wide(self.lams) * self.scales.lasso, wide(self.lams) * self.scales.ridge
 
     @property
     def has_prox(self) -> bool:
-        return isinstance(self.model, ActiveSet | Root)
+        return isinstance(self.model, ActiveSet | BesideProx)
 
     def descend(
         self, start: Array, guess: Any, pivots: Pivots | None, wanted: Array, budget: Array, valued: Array
@@ -92,12 +97,9 @@ class Window:
             theta, losses = _chosen(accept, (theta, losses), old[:2])
 
             gradient = (losses.gradient + self.ridge * theta) * scales.live
-            if isinstance(self.model, Root):
-                new, pivots, history = (
-                    self._beside_prox(self.model, old, theta, losses, gradient),
-                    None,
-                    d.history,
-                )
+            if isinstance(self.model, BesideProx):
+                pivots, history = None, d.history
+                new = self._beside_prox(self.model, old, theta, losses, gradient)
             else:
                 bent = accept & ~starts & (trial.slope + trial.fall > 1e-8 * trial.fall)
                 new, pivots, history = self._quasi_newton(d, theta, losses, gradient, starts, bent)
@@ -115,13 +117,20 @@ class Window:
         point = Point(
             start, blank, zeros, zeros, zeros, nothing, nothing + jnp.inf, nothing.astype(jnp.int32)
         )
-        if isinstance(self.model, Root):
-            minimum = semismooth.Minimum(zeros, zeros, zeros, zeros, zeros, nothing > 0)
+        if isinstance(self.model, BesideProx):
+            pull = -self._with_own_terms(blank._replace(gradient=guess[1]), start).gradient
+            minimum = Minimum(zeros, pull, zeros, zeros, zeros, nothing, nothing > 0)
             point = point._replace(minimum=minimum, has_landed=nothing > 0)
         passes = -guess[0].astype(jnp.int32)
         history = jnp.zeros((lbfgs.MEMORY, 3, *start.shape), start.dtype)
         first = Descent(point, pivots, history, passes, nothing > 0, jnp.array(True))
         last = lax.while_loop(lambda d: d.going, iterate, first)
+        if isinstance(self.model, BesideProx) and last.point.minimum is not None:
+            found = self.model.examined(scales.regularizer, last.point.minimum, self.lams)
+            error = jnp.where(
+                last.point.error < jnp.inf, self._with_minimum(last.point, found).error, jnp.inf
+            )
+            return last._replace(point=last.point._replace(minimum=found, error=error))
         return self._by_products(last) if isinstance(self.model, Kronecker) else last
 
     def is_near(self, point: Point, attainable: Any = 0.0) -> Array:
@@ -177,33 +186,21 @@ class Window:
         return Point(theta, losses, gradient, newton, step, further, error, pairs), pivots, history
 
     def _beside_prox(
-        self, root: Root, old: Point, theta: Array, losses: Evaluation, gradient: Array
+        self, model: BesideProx, old: Point, theta: Array, losses: Evaluation, gradient: Array
     ) -> Point:
-        scales, rms = self.scales, jnp.broadcast_to(self.scales.rms, theta.shape)
-        enough = (
-            self.aim / 10 * jnp.maximum(scales.sizes(theta)[1], certificate.SMALLEST_WEIGHTS * scales.unit)
-        )
-        question = semismooth.Question(theta, gradient, self.lams, rms, self.noise(theta, gradient), enough)
-        found = own_terms.each_cell(
-            lambda both, q: semismooth.minimize(both[0], both[1], q), (root, scales.regularizer), question
-        )
+        assert old.minimum is not None
+        scales, (no, one) = self.scales, (jnp.zeros_like(self.lams), jnp.ones_like(self.lams))
+        gauge = scales.sd * wide(scales.relative((no, one), theta)), scales.mean * wide(scales.relative((one, no), theta))
+        pull = jnp.where(old.minimum.pull.any(axis=(2, 3), keepdims=True), old.minimum.pull, -gradient)
+        asked = theta, gradient, self.lams, pull, self.noise(theta, gradient), one * self.aim * 0.7, one * self.gain, *gauge
+        found = model.minimize(scales.regularizer, Question(*asked))
         step = theta - found.goal
-        error = jnp.maximum(
-            scales.error(step, theta), jnp.where(found.complete, scales.error(found.left, theta), 1)
-        )
-        landed = old.length == 1
-        return Point(
-            theta,
-            losses,
-            gradient + found.pull,
-            step,
-            step,
-            jnp.ones_like(error),
-            error,
-            old.pairs,
-            found,
-            landed,
-        )
+        point = Point(theta, losses, gradient + found.pull, step, step, one, one, old.pairs)
+        return self._with_minimum(point._replace(has_landed=old.length == 1), found)
+
+    def _with_minimum(self, point: Point, found: Minimum) -> Point:
+        step, left = (self.scales.error(a, point.theta) for a in (point.step, found.left))
+        return point._replace(minimum=found, error=jnp.maximum(step, jnp.where(found.complete, left, 1)))
 
     def _with_own_terms(self, losses: Evaluation, theta: Array) -> Evaluation:
         if self.P is None:

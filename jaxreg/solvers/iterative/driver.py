@@ -17,6 +17,7 @@ from jaxreg.solvers.iterative.strategy import Strategy
 from jaxreg.solvers.problem import Piece, Problem
 from jaxreg.support.limits import require_memory
 
+FEWEST_FOR_GROUPS = 640  # weights in a working set
 FULLEST = 0.8  # the share of a working set that may be in use
 
 follow = compiled(1, MANY_STEPS)(continuation.follow)
@@ -102,8 +103,8 @@ class _Run:
         how, L = self.how, self.length
         self._require_room(how.d)
         plan, form = how.plan(self.folds, how.d), how.form(how.d)
-        state = begin(start, self.scales, plan, how.proximal)._replace(window=np.int32(first))
-        done, count = first, int(plan.count)
+        done, count = first // plan.windows.shape[1], int(plan.count)
+        state = begin(start, self.scales, plan, how.proximal)._replace(window=np.int32(done))
         scales, plan, state = self.operands.placed((self.scales, plan, state))
         while done < count:
             state = follow(form, self.cost, scales, plan, state)
@@ -117,14 +118,15 @@ class _Run:
         """The stretches in order. If a working set outgrows its use, also the θ to go on from."""
         how, placed, parts, position, precise = self.how, self.operands.placed, [], 0, False
         most, is_quadratic = (
-            working_set.longest_stretch(self.length, how.k),
+            working_set.longest_stretch(self.length, how.k, how.schedule.windows.shape[1]),
             how.problem.model.family.is_quadratic,
         )
         size = working_set.first_size(how.m * (self.length > 1), how.d, how.k, is_quadratic)
+        size = max(size, FEWEST_FOR_GROUPS // how.k // 8 * 8) if how.has_regularizer else size
         scales, screen = placed((self.scales, working_set.begin(start)))
         while 1.3 * size < how.d:
             self._require_room(size)
-            form, plan = how.form(size), how.plan(self.folds, size)
+            form, plan = how.form(size), how.plan(self.folds, size)._replace(count=np.int32(self.length))
             form = form._replace(dtype=how.place.dtype) if precise else form
             screen, stretch = advance(form, size, most, self.cost, scales, placed(plan), screen)
             s, (columns, theta, error) = jax.device_get((screen._replace(theta=None, entry=None), stretch))
@@ -134,7 +136,7 @@ class _Run:
             if not working_set.has_work(s, plan):
                 return parts, None
             while s.crowd > FULLEST * size:
-                size = working_set.larger(size)
+                size = working_set.larger(size, how.has_regularizer)
         return parts, np.asarray(screen.theta)
 
     def _report(self, lams: float) -> None:
@@ -142,8 +144,8 @@ class _Run:
 
     def _require_room(self, size: int) -> None:
         if self.how.proximal or self.how.has_regularizer:
-            count = self.how.k * size
-            entries = count * (self.how.k * self.how.form(size).rows or count)
+            count, form = self.how.k * size, self.how.form(size)
+            entries = size * (form.rows or size) * (1 if form.is_shared else self.how.k**2)
             remedy = "Use a larger lam." if self.how.screened else "Use fewer columns or outputs."
-            each = 64 if self.how.has_regularizer else 32
+            each = 64 if self.how.has_regularizer and not form.splits else 32
             require_memory(each * len(self.folds) * entries, f"the curvature of {count:,} weights", remedy)

@@ -8,9 +8,8 @@ from jax import Array
 from jaxreg.solvers import certificate
 from jaxreg.solvers.iterative import own_terms, tableau
 from jaxreg.solvers.iterative.active_set import ActiveSet
-from jaxreg.solvers.iterative.descent import Descent, Window
+from jaxreg.solvers.iterative.descent import BesideProx, Descent, Window
 from jaxreg.solvers.iterative.preconditioners import Inverse, Kronecker
-from jaxreg.solvers.iterative.roots import Root
 from jaxreg.solvers.iterative.scales import dot, norm
 
 KINDRED = 30  # columns on which a zero may depend, in effect
@@ -30,8 +29,8 @@ def examine(window: Window, found: Descent) -> Findings:
     scales, model, lams, point, pivots = window.scales, window.model, window.lams, found.point, found.pivots
     theta, steepest, eps = point.theta, window.curvature.steepest, jnp.finfo(point.theta.dtype).eps
     noise, added = window.noise(theta, point.losses.gradient), model.floor
-    granted = model.granted if isinstance(model, Root) else tableau.granted(scales, model.mu)
-    if isinstance(model, Root):
+    granted = model.granted if isinstance(model, BesideProx) else tableau.granted(scales, model.mu)
+    if isinstance(model, BesideProx):
         assert point.minimum is not None
         variance, noise = point.minimum.variance, noise + point.minimum.blur
     elif isinstance(model, ActiveSet):

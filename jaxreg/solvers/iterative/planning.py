@@ -14,6 +14,7 @@ SPACING, SMOOTH_SPACING = 0.35, 0.45
 SPAN = 6.3  # in spacings, of the nodes that share one Hessian
 # With one λ at a time, a Hessian is made this factor ahead. An active set cannot correct its ridge term.
 RIDGE_SPAN, PROXIMAL_SPAN = 3.5, 1.42
+SPLITTING_SPAN = 2.0
 
 
 class Plan(NamedTuple):
@@ -49,6 +50,12 @@ def one_by_one(lams: Any, proximal: bool) -> Schedule:
     span = PROXIMAL_SPAN if proximal else RIDGE_SPAN
     centres = lams.__array_namespace__().searchsorted(-lams, -lams / span, side="right") - 1
     return Schedule(np.arange(len(lams))[:, None], centres, np.ones(len(lams), bool), span)
+
+
+def in_runs(lams: np.ndarray) -> Schedule:
+    """For a path with kinks: neighbouring λ together."""
+    windows = np.minimum(np.arange(-(-len(lams) // WIDTH) * WIDTH), len(lams) - 1).reshape(-1, WIDTH)
+    return Schedule(windows, windows[:, WIDTH // 2], np.ones(len(lams), bool), SPLITTING_SPAN)
 
 
 def in_windows(lams: np.ndarray, is_smooth: bool) -> Schedule:
@@ -91,8 +98,14 @@ def make_plan(
     terms = int(np.clip(m // (4 * P), 2, 6))  # while they cost less than a pass
     # In nanoseconds, roughly. Only their ratio matters much.
     each_pass = m * (size * (0.5 + 0.1 * F * A * k) + 6 * F * A * k) + 2e4
-    each_pass += 0 if form.factored else F * P**2 * width * (0.15 + 0.03 * A) * (terms if A > 1 else 1)
+    each_pass += (
+        0 if form.factored or form.splits else F * P**2 * width * (0.15 + 0.03 * A) * (terms if A > 1 else 1)
+    )
     hessian = 0.04 * width * P**2 * (m * (1 if pooled else F) / min(k, 2) + P * F) + 2 * each_pass
+    if form.rows:
+        hessian = 0.04 * width * (k * form.rows) ** 2 * (P + k * form.rows) * F
+    if form.splits:  # a pass brings some iterations with it
+        each_pass += 10 * F * P * (0.3 * width * (2 * k * form.rows or P) + 20 * A)
     price = 4 * (1 + k // 4) if form.factored else round(hessian / each_pass)
     capacity = max(128 if P <= 2048 else 1, 2 ** (L - 1).bit_length()) if xp is np else L
 

@@ -102,11 +102,15 @@ def following(s: State, plan: Plan, window: Window, found: Descent, drift: Array
         support = jax.tree.map(
             lambda a, b: jnp.where(afresh, a, b), support_of(theta, scales), pivots.support
         )
+    start, gain = s.start.at[:, :, 0].set(theta), s.gain
+    if point.minimum is not None:
+        start = start.at[:, :, 1].set(jnp.where(wide(strayed), 0, window.node(point)[1]))
+        gain = point.minimum.gain.max(axis=1, keepdims=True)
     rounds = jnp.where((done | failed).any(), jnp.minimum(s.round + 1, SHARED_ROUNDS), s.round + 1)
     return State(
         answers=answers,
         window=number,
-        start=jnp.where(moves_on[..., None], predicted, s.start.at[:, :, 0].set(theta)),
+        start=jnp.where(moves_on[..., None], predicted, start),
         is_guessed=ended & is_close & scales.convex,
         safe=safe,
         support=support,
@@ -117,6 +121,7 @@ def following(s: State, plan: Plan, window: Window, found: Descent, drift: Array
         is_tied=s.is_tied | verdict.ties,
         passes=s.passes + found.passes,
         needs_precision=verdict.needs_precision & ~ended,
+        gain=gain,
     )
 
 

@@ -9,51 +9,68 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from jaxreg.regularizer import Regularizer
-from jaxreg.solvers.iterative.roots import Root
-from jaxreg.solvers.iterative.scales import dot, norm
+from jaxreg.solvers.iterative import subproblem
+from jaxreg.solvers.iterative.own_terms import each_cell
+from jaxreg.solvers.iterative.scales import Scales, dot, wide
+from jaxreg.solvers.iterative.subproblem import Minimum, Question
 
 MOST_TURNS, MOST_HALVINGS = 60, 50
 PROBES = 16  # towards the diagonal of the inverse Hessian
-ACCURACY = 0.02  # of the whole step: what may be left of it
+WEAKEST = 0.75  # eps to this power is the least damping, beside the Hessian's diagonal
 
 
-class Question(NamedTuple):
-    """For one cell: minimize gradient · (z − θ) + ½ (z − θ) H (z − θ) + λ rough(z)."""
+class Semismooth(NamedTuple):
+    """Each field has a first axis along the folds. The model's Hessian is RᵀR + 1 / (`longest` `steps`)."""
 
-    theta: Array
-    gradient: Array
-    lam: Array
-    rms: Array  # by which steps are measured
-    noise: Array  # in the gradient
-    enough: Array  # a step this short is of no use
+    R: Array  # (r, k p)
+    steps: Array  # (k, p): about the inverse of the diagonal
+    norm: Array  # in units of the steps, no curvature is greater
+    longest: Array
+    floor: Array  # (1, k, p), as is the next: the curvature that is no part of the cost, or may be rounding
+    granted: Array  # the same, where it is the `flatness`
+    mu: Array  # (1,)
 
+    @classmethod
+    def of(cls, H: Array, is_root: bool, scales: Scales, mu: Array, theta: Array) -> Semismooth:
+        (F, _, k, p), dtype, eps = theta.shape, theta.dtype, jnp.finfo(theta.dtype).eps
+        diagonal = subproblem.diagonal_of(H, is_root, scales, theta)
+        steps = jax.vmap(Regularizer.steps)(scales.regularizer, diagonal)
+        rounding = jnp.full(F, subproblem.rounding_of(H) * (not is_root), dtype)
+        if not is_root:
+            size = jnp.sqrt(diagonal).reshape(F, 1, k * p)
+            values, vectors = jnp.linalg.eigh((H / size / size.mT).astype(H.dtype))
+            H = jnp.sqrt(jnp.maximum(values, 0))[..., None] * vectors.mT * size
+            rounding -= jnp.minimum(values[:, 0], 0)
+        R = jnp.concatenate([H, subproblem.stiff_row(diagonal, scales)], axis=1) if k > 1 else H
+        longest = 1 / jnp.maximum(scales.flatness[:, 0], eps**WEAKEST)
+        damping = 1 / (wide(longest) * steps)
+        granted = jnp.where(wide(scales.flatness[:, 0] > 0) & (damping < 1e-2 * diagonal), damping, 0)
+        floor = wide(rounding) * diagonal + damping - granted
+        norm = 1 + jnp.linalg.norm((R * steps.reshape(F, 1, -1)) @ R.mT, axis=(1, 2))
+        return cls(R.astype(dtype), steps, norm, longest, floor[:, None], granted[:, None], mu)
 
-class Minimum(NamedTuple):
-    goal: Array  # an answer of the prox, so its zeros are exact
-    pull: Array  # a subgradient of λ rough there
-    blur: Array  # the rounding error in that
-    left: Array  # how far the goal may be from the model's minimum
-    variance: Array  # the diagonal of the inverse Hessian, along the directions that are free
-    complete: Array  # if not, the goal only descends
+    def minimize(self, regularizer: Regularizer, q: Question) -> Minimum:
+        return each_cell(lambda both, q: _minimize(both[0], both[1], q), (self, regularizer), q)
+
+    def examined(self, regularizer: Regularizer, found: Minimum, lams: Array) -> Minimum:
+        return found
 
 
 class _Search(NamedTuple):
     best: Minimum
     dual: Array  # stands for R (z − θ)
     in_dual: Array
-    length: Array  # of the proximal point step, in units of `Root.steps`
+    length: Array  # of the proximal point step, in units of the model's `steps`
     turns: Array
 
 
-def minimize(root: Root, regularizer: Regularizer, q: Question) -> Minimum:
+def _minimize(root: Semismooth, regularizer: Regularizer, q: Question) -> Minimum:
     R, theta, shape, eps = root.R, q.theta, q.theta.shape, jnp.finfo(q.theta.dtype).eps
-    short, probes = root.steps / root.norm, np.random.default_rng(0).choice([-1.0, 1.0], (PROBES, *shape))
-    probes = probes.astype(theta.dtype) / jnp.sqrt(root.steps)
+    short, probes = root.steps / root.norm, subproblem.random_probes(PROBES, root.steps)
 
     def image(x: Array) -> Array:
         return R @ x.ravel()
@@ -83,9 +100,7 @@ def minimize(root: Root, regularizer: Regularizer, q: Question) -> Minimum:
         changes = cho_solve(factor, (-RD @ sides.T).at[:, 0].add(gap)).T
         backs = (changes @ R).reshape(-1, *shape)
         solved = jax.vmap(D)(sides.reshape(backs.shape) + backs)
-        newton, trace = -solved[0], jnp.abs(dot(solved[1:], probes).mean())
-        spread = jnp.sqrt(jnp.mean(solved[1:] ** 2, axis=0) / root.steps)
-        variance = root.steps * spread * trace / jnp.maximum(spread.sum(), eps)
+        newton, (variance, trace) = -solved[0], subproblem.variance_of(probes, solved[1:], root.steps)
 
         def fall(to: Array, pull_there: Array) -> Array:
             """Of the model from z. Where values drown in rounding, the slopes at both ends tell."""
@@ -107,23 +122,22 @@ def minimize(root: Root, regularizer: Regularizer, q: Question) -> Minimum:
         # The long step magnifies a slope that is past its threshold by at least as much as H⁻¹ would.
         entering = far - p - newton - D((far - p - newton) / steps)
         left = newton + entering
-        rounding = 3 * jnp.sqrt(dot(variance, (q.noise + blur) ** 2) * dot(variance, q.rms**2))
-        little = jnp.maximum(ACCURACY * norm((z - theta) * q.rms), q.enough + rounding)
+        rounding = 3 * jnp.sqrt(dot(variance, (q.noise + blur) ** 2) * dot(variance, q.sd**2 + q.mean**2))
         is_undamped = (4 * trace < s.length) | (s.length >= root.longest)
-        complete = ~s.in_dual & is_undamped & (norm((jnp.abs(newton) + jnp.abs(entering)) * q.rms) <= little)
+        complete = ~s.in_dual & is_undamped & q.is_answered(z, q.error(newton) + q.error(entering), rounding)
 
         accept = (
             complete | (actual > jnp.maximum(expected, 0) / 4) | (~s.in_dual & (expected <= 0) & ~is_undamped)
         )
         longer = jnp.clip(100 * trace, s.length, 100 * s.length)
         length = jnp.where(accept, longer, s.length / jnp.where(share < 1, 3, 1))
-        best = Minimum(*_chosen(accept, (goal, pull_at_goal, blur), s.best[:3]), left, variance, complete)
+        best = Minimum(*_chosen(accept, (goal, pull_at_goal, blur), s.best[:3]), left, variance, q.gain, complete)
         dual = y + share * changes[0]
         return _Search(best, dual, ~accept, jnp.clip(length, 1, root.longest), s.turns + 1)
 
     no, zeros = jnp.array(False), jnp.zeros_like(theta)
     length = jnp.minimum(1e3 * theta.size, root.longest)
-    first = _Search(Minimum(*settled(theta), zeros, zeros, no), image(zeros), no, length, jnp.int32(0))
+    first = _Search(Minimum(*settled(theta), zeros, zeros, q.gain, no), image(zeros), no, length, jnp.int32(0))
     return lax.while_loop(
         lambda s: ~s.best.complete & (s.turns < MOST_TURNS) & jnp.isfinite(s.dual.sum()), turn, first
     ).best

@@ -8,6 +8,8 @@ from jaxreg.solvers.iterative.active_set import Support
 from jaxreg.solvers.iterative.planning import Plan
 from jaxreg.solvers.iterative.scales import Scales
 
+FIRST_GAIN = 30
+
 
 class Answers(NamedTuple):
     """For each cell (F, L)."""
@@ -33,6 +35,7 @@ class State(NamedTuple):
     is_tied: Any  # (F,): saturated rows have left the cost flat in some direction
     passes: Any
     needs_precision: Any
+    gain: Any  # (F, 1): see `Question`
 
 
 def begin(theta: Any, scales: Scales, plan: Plan, proximal: bool) -> State:
@@ -50,8 +53,8 @@ def begin(theta: Any, scales: Scales, plan: Plan, proximal: bool) -> State:
     theta = xp.repeat(theta, A, axis=1)
     start = xp.stack([theta, 0 * theta], axis=2)
     support = support_of(theta, scales) if proximal and scales.regularizer is None else None
-    no, every = np.False_, np.ones((F, A), bool)
-    return State(answers, zero, start, no, theta, support, every, zero, none, none, none > 0, zero, no)
+    no, every, gain = np.False_, np.ones((F, A), bool), np.full((F, 1), FIRST_GAIN, theta.dtype)
+    return State(answers, zero, start, no, theta, support, every, zero, none, none, none > 0, zero, no, gain)
 
 
 def support_of(theta: Any, scales: Scales) -> Support:

@@ -11,13 +11,14 @@ from jaxreg.solvers import certificate
 from jaxreg.solvers.iterative import planning
 from jaxreg.solvers.iterative.costs import Form
 from jaxreg.solvers.iterative.planning import Plan, Workload
-from jaxreg.solvers.iterative.roots import has_root
+from jaxreg.solvers.iterative.subproblem import has_root
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.row_loss import probe
 
 LARGEST_FORMED = 2048  # parameters in a cell of several outputs, whose Hessian is formed
 MOST_OUTPUTS = 64  # beyond these, the k² entries of each row's L″ cost too much, however few the columns
 FEW_VARIABLES = 384  # beyond these, a working set pays on wide data
+FEW_FOR_NEWTON = 48
 MANY_VARIABLES = 1280  # and beyond these, on any
 COARSE_FROM = 4e7  # operations in a Hessian; from here float32 is tried first
 SMALL_DATA, SMALL_GROUP = 3e5, 3  # under these entries of X, any number of folds runs in groups of this size
@@ -27,6 +28,12 @@ POOLED_FROM = 10  # rows for each parameter; from here the folds' curvatures are
 CHEAP_PASS = 4e6  # operations; below this, further digits for a single fit cost next to nothing
 FEW_ROWS = 64  # and up to here, those for a whole sweep
 LONGEST_CALL = 2.0  # seconds, in which Ctrl-C and the progress bar must wait
+
+
+def splits(problem: Problem) -> bool:
+    """Whether to try splitting first. With few variables, Newton's method costs little more."""
+    model, k = problem.model, 1 if problem.model.separates_targets else problem.k
+    return not (model.is_smooth or model.is_elastic_net) and k * problem.rows.width > FEW_FOR_NEWTON
 
 
 class Strategy:
@@ -51,7 +58,7 @@ class Strategy:
         self.screened = built_in and not (model.penalty.is_smooth or by_gram) and k * d > few
         is_large = k > (1 if k * d > LARGEST_FORMED else MOST_OUTPUTS)
         self.factored = is_large and not (self.proximal or self.has_regularizer)
-        self.root_rows = 0
+        self.splits, self.root_rows = splits(problem) and shape.convex and not last_resort, 0
         if m and has_root(model) and shape.convex:
             self.root_rows = padded(int(np.count_nonzero(problem.train, axis=1).max()))
         self.pooled = m >= POOLED_FROM * k * d and shape.convex and not shape.is_rough
@@ -68,11 +75,18 @@ class Strategy:
         if steady and L > 2 and k <= 16 and (not resident or m * d >= WINDOWS_FROM):
             together = planning.in_windows(problem.lams[0], self.pooled)
             self.schedule = together if 2 * len(together.windows) <= L else self.schedule
+        if self.splits and has_root(model) and not shape.is_rough and L > 2:
+            self.schedule = planning.in_runs(problem.lams[0])
 
     def form(self, size: int) -> Form:
         """The first to try, for `size` columns."""
-        if 0 < self.root_rows < size:
-            return Form(self.place.dtype, False, self.root_rows)
+        model, rows = self.problem.model, self.root_rows * (self.root_rows < size)
+        if self.splits:
+            return Form(
+                np.dtype(np.float32), False, rows, True, model.family.is_quadratic and has_root(model)
+            )
+        if rows:
+            return Form(self.place.dtype, False, rows)
         is_large = self.m * (self.k * size) ** 2 > COARSE_FROM and self.shape.convex and not self.factored
         is_hard = self.last_resort and self.problem.basis is not None
         return Form(np.dtype(np.float32) if is_large and not is_hard else self.place.dtype, self.factored)

@@ -78,3 +78,8 @@ def _swept(H: Array, base: Array) -> Array:
         return jnp.where(chosen[:, None] | chosen, 0, T) - V.T @ V
 
     return sweep(0, H) if size == p else lax.fori_loop(0, jnp.max(index * base) // size + 1, sweep, H)
+
+
+def inverse(H: Array) -> Array:
+    """Of a positive definite matrix."""
+    return -_swept(H, jnp.ones(len(H), bool))

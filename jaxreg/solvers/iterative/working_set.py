@@ -65,12 +65,14 @@ def advance(
     is_stone = lams[0, 0] * LONGEST_STEP < s.level
     lams *= jnp.where(is_stone & (s.length > 0), s.level / LONGEST_STEP / lams[0, 0], 1)
     count = jnp.minimum(jnp.minimum(s.length, plan.count - s.position), jnp.where(is_stone, 1, most))
-    count = jnp.minimum(count, plan.budget // (2 * plan.usual))
+    A = plan.windows.shape[1]
+    count = jnp.minimum(count, A * (plan.budget // (2 * plan.usual)))
+    ahead = A // 2 if A > 1 else plan.centres[s.position] - s.position
     local = plan._replace(
         lams=lams,
-        windows=cells[:, None],
-        count=count,
-        centres=jnp.minimum(cells + plan.centres[s.position] - s.position, count - 1),
+        windows=jnp.minimum(cells.reshape(-1, A), count - 1),
+        count=-(-count // A),
+        centres=jnp.minimum(cells[::A] + ahead, count - 1),
         is_node=jnp.ones(most, bool),
         aim=jnp.where(s.has_ties, jnp.finfo(lams.dtype).eps, plan.aim),
         budget=jnp.iinfo(jnp.int32).max,
@@ -87,7 +89,7 @@ def advance(
     most_slopes = jnp.maximum(jnp.abs(slopes) + wide(state.answers.drift) * scales.rms, 0)
     entries = _entries(scales, whole, jnp.copysign(most_slopes, slopes), lams)
     complete = (~outside | (~free & (entries <= wide(lams[:1])))).all(axis=(0, 2, 3))
-    tried = jnp.minimum(state.window, count)
+    tried = jnp.minimum(state.window * A, count)
     good = jnp.sum(jnp.cumprod((cells < tried) & (complete | ~solved.any(axis=0))), dtype=jnp.int32)
 
     last = jnp.maximum(jnp.minimum(good, tried - 1), 0)  # the first cell that fell, or else the last
@@ -106,7 +108,7 @@ def advance(
         entry=likely,
         level=jnp.where(state.needs_precision & (tried == 0), s.level, level),
         position=s.position + moves,
-        length=jnp.where(good == count, most, jnp.maximum(SHORTEST_STRETCH, (good + count + 1) // 2)),
+        length=jnp.where(good == count, most, jnp.maximum(max(A, SHORTEST_STRETCH), (good + count + 1) // 2)),
         stalls=jnp.where((good > 0) | is_stone, 0, s.stalls + 1),
         failures=jnp.where(solved[:, :1].any(), 0, s.failures) + state.failures.min(),
         crowd=jnp.max(used + jnp.minimum(violators, (used // 2 + s.stalls**2) * s.stalls)).astype(jnp.int32),
@@ -150,13 +152,13 @@ def first_size(rows: int, columns: int, outputs: int, is_quadratic: bool) -> int
     return max(8, 2 ** round(np.log2(np.clip(balanced, 128, 512))) // int(outputs**0.5) // 8 * 8)
 
 
-def larger(size: int) -> int:
-    return 2 * size if size < 384 else size * 3 // 2 // 64 * 64
+def larger(size: int, doubles: bool) -> int:
+    return 2 * size if size < 384 or doubles else size * 3 // 2 // 64 * 64
 
 
-def longest_stretch(lams: int, outputs: int) -> int:
-    """The check of a stretch costs the same however few of its cells are solved."""
-    return 1 if lams == 1 else 16 if outputs <= 8 else 4
+def longest_stretch(lams: int, outputs: int, width: int = 1) -> int:
+    """In windows of a `width`. The check of a stretch costs the same however few of its cells are solved."""
+    return 1 if lams == 1 else max(1, (16 if outputs <= 8 else 4) // width) * width
 
 
 def has_work(s: Screen, plan: Plan) -> Any:

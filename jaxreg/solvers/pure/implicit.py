@@ -31,8 +31,7 @@ def minimizer(
     # In the units of J: the weights sum to about 1. The divisor is a constant, which moves no minimizer.
     total, first = lax.stop_gradient(weights.sum()), int(model.intercept)
     weights, lam = weights / total, lam / total
-    fixed_model, *fixed = lax.stop_gradient((model, X, y, weights, offset))
-    instance = Instance(fixed_model, outputs, *fixed)
+    instance = Instance(lax.stop_gradient(model), outputs, *lax.stop_gradient((X, y, weights, offset)))
     found = (SmoothPath if is_whitened(model) else ScaledPath)(instance, lax.stop_gradient(lam)[None])
     theta = lax.stop_gradient(found.unscaled[0, :, 1 - first :])
     loss, shift, used = instance.loss, instance.start.shift, instance.weights > 0

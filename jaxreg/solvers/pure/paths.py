@@ -16,9 +16,9 @@ from jaxreg.solvers import certificate
 from jaxreg.solvers.iterative import continuation, planning, tableau, working_set
 from jaxreg.solvers.iterative.costs import Form, RowCost
 from jaxreg.solvers.iterative.planning import Plan, Workload
-from jaxreg.solvers.iterative.roots import has_root
 from jaxreg.solvers.iterative.scales import Scales, flatness
 from jaxreg.solvers.iterative.state import begin
+from jaxreg.solvers.iterative.subproblem import has_root
 from jaxreg.solvers.pure.start import start_of
 from jaxreg.solvers.pure.whitening import centred, is_valid, whiten
 from jaxreg.solvers.row_loss import RowLoss

@@ -1,0 +1,136 @@
+"""The quadratic model beside any prox, minimized by Douglas–Rachford splitting, which is ADMM.
+
+An iteration is one prox and one product with (H + 1/steps)⁻¹, which serves a whole window of λ. It needs a
+problem that is well conditioned, and proves that it has one: the same iteration must damp a random error.
+"""
+
+import os
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg.regularizer import Regularizer
+from jaxreg.solvers.iterative import subproblem, tableau
+from jaxreg.solvers.iterative.own_terms import each_cell
+from jaxreg.solvers.iterative.scales import Scales, norm, wide
+from jaxreg.solvers.iterative.subproblem import Minimum, Question
+
+RELAXATION = float(os.environ.get("RX", 1.6))
+MOST_ITERATIONS = 300
+SHORTEST, LONGEST = (
+    float(os.environ.get("LO", 0.3)),
+    float(os.environ.get("HI", 4)),
+)  # steps, beside the inverse of H's diagonal
+DAMPED = 0.03  # of a probe's part in any one direction
+
+
+class Splitting(NamedTuple):
+    """Each field has a first axis along the folds."""
+
+    inverse: Array  # of H + 1/steps; or with a root R, of I + R steps Rᵀ
+    R: Array | None  # (r, k p), times the root of the steps
+    steps: Array  # (1, k, p)
+    floor: Array
+    granted: Array
+    mu: Array
+
+    @classmethod
+    def of(cls, H: Array, is_root: bool, scales: Scales, mu: Array, theta: Array) -> Splitting:
+        """The best step is the inverse of the penalty's own curvature, where that is in reach."""
+        diagonal, (F, _, _, p) = subproblem.diagonal_of(H, is_root, scales, theta), theta.shape
+
+        def steps_of(regularizer: Regularizer, diagonal: Array, theta: Array, mu: Array) -> Array:
+            bend = jnp.clip(
+                mu * regularizer.stiffness(theta, diagonal), diagonal / LONGEST, diagonal / SHORTEST
+            )
+            return regularizer.steps(
+                bend if H.shape[2] > p else jnp.broadcast_to(bend.min(axis=0), bend.shape)
+            )
+
+        steps = jax.vmap(steps_of)(scales.regularizer, diagonal, theta[:, 0], mu)
+        root = jnp.sqrt(steps).reshape(F, 1, -1)[..., : H.shape[2]].astype(H.dtype)
+        stiff = subproblem.stiff_row(diagonal, scales).astype(H.dtype) if H.shape[2] > p else H[:, :0]
+        R = jnp.concatenate([H, stiff], axis=1) * root if is_root else None
+        scaled = (H + stiff.mT @ stiff) * root * root.mT if R is None else R @ R.mT
+        inverse = lax.map(tableau.inverse, scaled + jnp.eye(scaled.shape[1], dtype=H.dtype))
+        floor = subproblem.rounding_of(H) * diagonal[:, None]
+        return cls(inverse, R, steps[:, None], floor, 0 * floor, mu)
+
+    def minimize(self, regularizer: Regularizer, q: Question) -> Minimum:
+        steps = jnp.broadcast_to(self.steps, q.theta.shape)
+        lengths, rounding = wide(q.lam) * steps, q.gain * q.error(q.noise * steps)
+
+        def iterate(carry: tuple) -> tuple:
+            u, *_, count = carry
+            z = each_cell(Regularizer.prox, regularizer, u, lengths)
+            pull = (u - z) / steps
+            change = q.theta - z + self._solve((z - q.theta) / steps - (pull + q.gradient))
+            return (
+                u + RELAXATION * change,
+                z,
+                pull,
+                change,
+                q.is_answered(z, q.gain * q.error(change), rounding) & (count > 0),
+                count + 1,
+            )
+
+        first = q.theta + steps * q.pull, q.theta, q.pull, q.theta, q.lam < 0, 0
+        u, goal, pull, change, complete, count = lax.while_loop(
+            lambda carry: ~carry[4].all() & (carry[5] < MOST_ITERATIONS), iterate, first
+        )
+        COUNT(0, count)
+        blur = 2 * jnp.finfo(u.dtype).eps * jnp.abs(u) / steps
+        return Minimum(goal, pull, blur, wide(q.gain) * change, 0 * goal, q.gain, complete)
+
+    def examined(self, regularizer: Regularizer, found: Minimum, lams: Array) -> Minimum:
+        """With its variance, and with what is left measured by how fast the iteration converges there."""
+        steps = jnp.broadcast_to(self.steps, found.goal.shape)
+        probe = jnp.broadcast_to(subproblem.random_probes(1, self.steps), steps.shape)
+        u = found.goal + steps * found.pull
+        jacobians = each_cell(Regularizer.jacobian, regularizer, found.goal, u, steps, lams)
+
+        def iterate(carry: tuple) -> tuple:
+            u, _, going, counts, count = carry
+            z = jax.vmap(jax.vmap(lambda D, x: D(x)))(jacobians, u / steps)
+            change = self._solve((2 * z - u) / steps + probe) - z
+            return (
+                u + RELAXATION * change,
+                z,
+                ~(norm(change / jnp.sqrt(steps)) <= DAMPED),
+                counts + going,
+                count + 1,
+            )
+
+        first = steps * probe, 0 * u, lams >= 0, 0 * lams, 0
+        _, solved, going, counts, count = lax.while_loop(
+            lambda carry: carry[2].any() & (carry[4] < MOST_ITERATIONS), iterate, first
+        )
+        COUNT(1, count)
+        variance = jax.vmap(jax.vmap(subproblem.variance_of))(probe[:, :, None], solved[:, :, None], steps)[0]
+        gain = jnp.maximum(RELAXATION * counts / -jnp.log(DAMPED), 1)
+        left = found.left * wide(gain / found.gain)
+        return found._replace(variance=variance, left=left, gain=gain, complete=found.complete & ~going)
+
+    def _solve(self, values: Array) -> Array:
+        """(H + 1/steps)⁻¹ times each cell's values."""
+        root, dtype = jnp.sqrt(self.steps), self.inverse.dtype
+        size = jnp.abs(values * root).max(axis=(2, 3), keepdims=True) + jnp.finfo(values.dtype).tiny
+        width = (self.inverse if self.R is None else self.R).shape[2]
+        flat = (values * root / size).astype(dtype).reshape(len(values), -1, width)
+        if self.R is None:
+            flat = _product(flat, self.inverse)
+        else:
+            flat -= _product(
+                _product(_product(self.R, lax.optimization_barrier(flat.mT)).mT, self.inverse), self.R
+            )
+        return flat.reshape(values.shape) * size * root
+
+
+def _product(left: Array, right: Array) -> Array:
+    """XLA is faster without an axis of one fold."""
+    return left @ right if len(left) > 1 else (left[0] @ right[0])[None]
+
+
+def COUNT(*_): ...
