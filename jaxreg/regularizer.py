@@ -152,6 +152,14 @@ class Regularizer:
         greatest = jnp.max(curvature / _nonzero(self.unit) ** 2, where=seen, initial=0)
         return 1 / jnp.where(self._is_weight, _nonzero(greatest) * _nonzero(self.unit) ** 2, curvature)
 
+    def evened(self, curvature: Array) -> Array:
+        """With one value for the like columns of a group, so that its prox needs no search."""
+        if self.group is None:
+            return curvature
+        own = curvature / _nonzero(self.unit) ** 2
+        mean = self._by_group(own) / self._by_group(jnp.ones_like(own))
+        return jnp.where((own < 4 * mean) & (mean < 4 * own), mean * _nonzero(self.unit) ** 2, curvature)
+
     def prox(self, u: Array, steps: Array) -> Array:
         """The θ within the bounds that minimizes rough(θ) + Σ (θ − u)² / 2 `steps`, from `steps()`."""
         if self.own is not None:
@@ -208,7 +216,7 @@ class Regularizer:
         """
         if self.own is not None:
             size = jnp.sum(curvature * theta**2, where=self._is_weight)
-            return curvature * self._is_weight * jnp.nan_to_num(self.rough(theta) / size, nan=jnp.inf)
+            return curvature * self._is_weight * jnp.nan_to_num(4 * self.rough(theta) / size, nan=jnp.inf)
         bend = self.ridge + self.lasso / jnp.abs(theta + (self.lasso == 0))
         if self.group is not None:
             bend += self.radius * self.unit**2 / _nonzero(self._norms(theta))
@@ -243,11 +251,21 @@ class Regularizer:
         return jnp.where(squares > 0, jnp.sqrt(_nonzero(squares)), 0)
 
     def _group_prox(self, a: Array, c: Array, d: Array) -> Array:
-        """θ = clip(a ρ / (c ρ + d)), whose group has the norm ρ. Newton's method solves ρ / ‖θ‖ = 1.
+        """θ = clip(a ρ / (c ρ + d)), where ρ is the norm of θ's group.
 
-        With equal steps and no bounds that is linear in ρ, so the first step is exact.
+        That has a closed form if c and d are even within each group, and only bounds of 0 are met.
         """
-        eps, most = jnp.finfo(a.dtype).eps, self._norms(jnp.clip(a / c, self.lower, self.upper))
+        eps, a = jnp.finfo(a.dtype).eps, a * jnp.where(a > 0, self.upper != 0, self.lower != 0)
+        size = self._norms(a)
+        theta = a / c * jnp.maximum(1 - d / _nonzero(size), 0)
+        norms = self._norms(theta)
+        is_even = (jnp.abs(c * norms + d - size) <= 16 * eps * size) | (norms == 0) | (a == 0)
+        is_exact = (is_even | (d == 0)) & (self.lower <= theta) & (theta <= self.upper)
+        return self._searched(a, c, d, theta, ~is_exact.all())
+
+    def _searched(self, a: Array, c: Array, d: Array, otherwise: Array, wanted: Array) -> Array:
+        """By Newton's method on ρ / ‖θ‖ = 1, which is nearly linear in ρ, within a bracket."""
+        eps, most = jnp.finfo(a.dtype).eps, _nonzero(self._norms(jnp.clip(a / c, self.lower, self.upper)))
 
         def measured(norm: Array) -> tuple[Array, Array, Array]:
             unbounded = a * norm / (c * norm + d)
@@ -267,8 +285,8 @@ class Regularizer:
             theta = jnp.where(zero & (d > 0), jnp.clip(0, self.lower, self.upper), theta)
             return theta, jnp.where(going, new, norm), low, high, going, count + 1
 
-        least = eps**2 * _nonzero(most)
-        first = a, least, least, 2 * most, jnp.ones(most.shape, bool), 0
+        least = eps**2 * most
+        first = otherwise, least, least, 2 * most, jnp.broadcast_to(wanted, most.shape), 0
         return lax.while_loop(lambda carry: carry[4].any() & (carry[5] < MOST_STEPS), improve, first)[0]
 
     @property

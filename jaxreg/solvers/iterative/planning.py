@@ -14,7 +14,7 @@ SPACING, SMOOTH_SPACING = 0.35, 0.45
 SPAN = 6.3  # in spacings, of the nodes that share one Hessian
 # With one λ at a time, a Hessian is made this factor ahead. An active set cannot correct its ridge term.
 RIDGE_SPAN, PROXIMAL_SPAN = 3.5, 1.42
-SPLITTING_SPAN = 2.0
+SPLITTING_SPAN = 1.6
 
 
 class Plan(NamedTuple):
@@ -52,10 +52,11 @@ def one_by_one(lams: Any, proximal: bool) -> Schedule:
     return Schedule(np.arange(len(lams))[:, None], centres, np.ones(len(lams), bool), span)
 
 
-def in_runs(lams: np.ndarray) -> Schedule:
-    """For a path with kinks: neighbouring λ together."""
-    windows = np.minimum(np.arange(-(-len(lams) // WIDTH) * WIDTH), len(lams) - 1).reshape(-1, WIDTH)
-    return Schedule(windows, windows[:, WIDTH // 2], np.ones(len(lams), bool), SPLITTING_SPAN)
+def in_runs(lams: np.ndarray, is_wide: bool) -> Schedule:
+    """For a path with kinks: neighbouring λ together. Products with wide rows wait for memory, so take more."""
+    A = WIDTH * (1 + is_wide)
+    windows = np.minimum(np.arange(-(-len(lams) // A) * A), len(lams) - 1).reshape(-1, A)
+    return Schedule(windows, windows[:, A // 2], np.ones(len(lams), bool), SPLITTING_SPAN)
 
 
 def in_windows(lams: np.ndarray, is_smooth: bool) -> Schedule:

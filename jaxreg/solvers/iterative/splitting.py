@@ -4,7 +4,6 @@ An iteration is one prox and one product with (H + 1/steps)⁻¹, which serves a
 problem that is well conditioned, and proves that it has one: the same iteration must damp a random error.
 """
 
-import os
 from typing import NamedTuple
 
 import jax
@@ -17,12 +16,10 @@ from jaxreg.solvers.iterative.own_terms import each_cell
 from jaxreg.solvers.iterative.scales import Scales, norm, wide
 from jaxreg.solvers.iterative.subproblem import Minimum, Question
 
-RELAXATION = float(os.environ.get("RX", 1.6))
-MOST_ITERATIONS = 300
-SHORTEST, LONGEST = (
-    float(os.environ.get("LO", 0.3)),
-    float(os.environ.get("HI", 4)),
-)  # steps, beside the inverse of H's diagonal
+RELAXATION, MOST_ITERATIONS = 1.6, 300
+# Steps, from trials on tall and wide data. The limits are in units of the inverse of H's diagonal.
+REACH, LONGEST = 6, 30  # for a free variable: over the penalty's stiffness, and at most
+HELD = 0.2, 2  # for any other
 DAMPED = 0.03  # of a probe's part in any one direction
 
 
@@ -31,6 +28,7 @@ class Splitting(NamedTuple):
 
     inverse: Array  # of H + 1/steps; or with a root R, of I + R steps Rᵀ
     R: Array | None  # (r, k p), times the root of the steps
+    Rt: Array | None  # its transpose: XLA copies the right operand of a product, so that must be the small one
     steps: Array  # (1, k, p)
     floor: Array
     granted: Array
@@ -38,25 +36,15 @@ class Splitting(NamedTuple):
 
     @classmethod
     def of(cls, H: Array, is_root: bool, scales: Scales, mu: Array, theta: Array) -> Splitting:
-        """The best step is the inverse of the penalty's own curvature, where that is in reach."""
         diagonal, (F, _, _, p) = subproblem.diagonal_of(H, is_root, scales, theta), theta.shape
-
-        def steps_of(regularizer: Regularizer, diagonal: Array, theta: Array, mu: Array) -> Array:
-            bend = jnp.clip(
-                mu * regularizer.stiffness(theta, diagonal), diagonal / LONGEST, diagonal / SHORTEST
-            )
-            return regularizer.steps(
-                bend if H.shape[2] > p else jnp.broadcast_to(bend.min(axis=0), bend.shape)
-            )
-
-        steps = jax.vmap(steps_of)(scales.regularizer, diagonal, theta[:, 0], mu)
+        steps = jax.vmap(_steps, (0, 0, 0, 0, None))(scales.regularizer, diagonal, theta[:, 0], mu, H.shape[2] == p)
         root = jnp.sqrt(steps).reshape(F, 1, -1)[..., : H.shape[2]].astype(H.dtype)
         stiff = subproblem.stiff_row(diagonal, scales).astype(H.dtype) if H.shape[2] > p else H[:, :0]
         R = jnp.concatenate([H, stiff], axis=1) * root if is_root else None
         scaled = (H + stiff.mT @ stiff) * root * root.mT if R is None else R @ R.mT
         inverse = lax.map(tableau.inverse, scaled + jnp.eye(scaled.shape[1], dtype=H.dtype))
         floor = subproblem.rounding_of(H) * diagonal[:, None]
-        return cls(inverse, R, steps[:, None], floor, 0 * floor, mu)
+        return cls(inverse, R, None if R is None else R.mT, steps[:, None], floor, 0 * floor, mu)
 
     def minimize(self, regularizer: Regularizer, q: Question) -> Minimum:
         steps = jnp.broadcast_to(self.steps, q.theta.shape)
@@ -119,13 +107,22 @@ class Splitting(NamedTuple):
         size = jnp.abs(values * root).max(axis=(2, 3), keepdims=True) + jnp.finfo(values.dtype).tiny
         width = (self.inverse if self.R is None else self.R).shape[2]
         flat = (values * root / size).astype(dtype).reshape(len(values), -1, width)
-        if self.R is None:
+        if self.R is None or self.Rt is None:
             flat = _product(flat, self.inverse)
         else:
-            flat -= _product(
-                _product(_product(self.R, lax.optimization_barrier(flat.mT)).mT, self.inverse), self.R
-            )
+            inner = _product(self.inverse, _product(self.R, lax.optimization_barrier(flat.mT)))
+            flat -= lax.optimization_barrier(_product(self.Rt, inner)).mT
         return flat.reshape(values.shape) * size * root
+
+
+def _steps(regularizer: Regularizer, diagonal: Array, theta: Array, mu: Array, is_shared: Array) -> Array:
+    """Long where the penalty is soft. Held variables get longer steps as more of the others are free."""
+    diagonal = regularizer.evened(diagonal)
+    steps = REACH * diagonal / (mu * regularizer.stiffness(theta, diagonal))
+    steps = jnp.where(jnp.isnan(steps), 0, steps)
+    least = jnp.clip(jnp.mean(jnp.minimum(steps, 2 * HELD[1])), *HELD)
+    bend = diagonal / jnp.clip(steps, least, LONGEST)
+    return regularizer.steps(jnp.where(is_shared, bend.min(axis=0), bend))
 
 
 def _product(left: Array, right: Array) -> Array:
