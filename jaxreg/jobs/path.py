@@ -39,7 +39,7 @@ class Point(NamedTuple):
 
 
 def is_lazy(task: Task, count: int) -> bool:
-    several = task.model.family.is_quadratic and not task.model.penalty.of_kind(Own) and len(task.shift) > 1
+    several = task.model.family.is_quadratic and task.model.is_elastic_net and not task.model.penalty.of_kind(Own) and len(task.shift) > 1
     return (
         several
         and not task.placement.is_shared
@@ -63,6 +63,7 @@ def points(task: Task, answer: Answer, losses: np.ndarray | None = None) -> dict
         sources = [partial(_computed, piece, i, shift) for i in answer.index]
     else:
         w, b = piece.params(answer.index)
+        w = w if task.model.bounds is None else w.clip(*task.model.bounds)  # float32 rounds a bound
         sources = [partial(_selected, Params(*pair)) for pair in zip(w, b + shift, strict=True)]
         if task.model.penalty.of_kind(Own):
             penalties = list(_own_values(task, w * (task.spread.sd if task.standardize else 1)))
