@@ -10,7 +10,7 @@ from jaxreg.solvers.iterative import own_terms, tableau
 from jaxreg.solvers.iterative.active_set import ActiveSet
 from jaxreg.solvers.iterative.descent import BesideProx, Descent, Window
 from jaxreg.solvers.iterative.preconditioners import Inverse, Kronecker
-from jaxreg.solvers.iterative.scales import dot, norm
+from jaxreg.solvers.iterative.scales import dot, norm, wide
 
 KINDRED = 30  # columns on which a zero may depend, in effect
 
@@ -45,9 +45,9 @@ def examine(window: Window, found: Descent) -> Findings:
     hidden = tuple(spread * jnp.sqrt(dot(variance, unit**2)) for unit in (scales.rms, scales.sd))
 
     softness, lost = dot(variance, scales.ridge), jnp.sum(point.losses.lost * variance.max(axis=-1), axis=-1)
+    stiffness = 0 if window.P is None else jnp.abs(window.P).sum(axis=2).reshape(variance[:, :1].shape)
     if window.P is not None:
-        most = dot(variance, jnp.abs(window.P).sum(axis=2).reshape(variance[:, :1].shape))
-        softness = model.softness if isinstance(model, Inverse) else most
+        softness = model.softness if isinstance(model, Inverse) else jnp.sum(variance * stiffness, axis=(2, 3))
         if not scales.regularizer.is_quadratic:
             lost += lams * dot(variance, own_terms.change(scales.regularizer, window.P, theta))
     if not isinstance(model, Kronecker):
@@ -64,10 +64,8 @@ def examine(window: Window, found: Descent) -> Findings:
         )
         is_resolved = is_clear & ~((window.lasso == 0) & (scales.live > 0))[..., 1:].any(axis=(2, 3))
     else:  # a penalty that is too weak to be seen would break a tie all the same
-        pull = jnp.abs(window.pull(theta, point)) * scales.live
-        is_clear = is_resolved = (
-            (pull > noise / eps**0.4).any(axis=(2, 3)) | (lams == 0) | (softness + norm(pull) == 0)
-        )
+        pull = jnp.abs(window.pull(theta, point)) + wide(lams) * stiffness * jnp.abs(theta)
+        is_clear = is_resolved = ((pull > noise / eps**0.4) | (pull * variance == 0)).all(axis=(2, 3))
         floor += flat * ~is_resolved
     evidence = certificate.Evidence(point.error, scales.relative(hidden, theta), lost, floor, flat)
     is_exact = is_clear & (evidence.step <= certificate.attainable(evidence.rounding)) & (softness == 0)

@@ -124,14 +124,14 @@ def _minimize(root: Semismooth, regularizer: Regularizer, q: Question) -> Minimu
         left = newton + entering
         rounding = 3 * jnp.sqrt(dot(variance, (q.noise + blur) ** 2) * dot(variance, q.sd**2 + q.mean**2))
         is_undamped = (4 * trace < s.length) | (s.length >= root.longest)
-        complete = ~s.in_dual & is_undamped & q.is_answered(z, q.error(newton) + q.error(entering), rounding)
+        is_near = q.is_answered(z, q.error(p + newton - z) + q.error(entering), rounding)
+        complete = is_near & is_undamped & ~s.in_dual
 
-        accept = (
-            complete | (actual > jnp.maximum(expected, 0) / 4) | (~s.in_dual & (expected <= 0) & ~is_undamped)
-        )
+        accept = is_near | (actual > jnp.maximum(expected, 0) / 4)
         longer = jnp.clip(100 * trace, s.length, 100 * s.length)
         length = jnp.where(accept, longer, s.length / jnp.where(share < 1, 3, 1))
         best = Minimum(*_chosen(accept, (goal, pull_at_goal, blur), s.best[:3]), left, variance, q.gain, complete)
+        TRACE(s.turns, s.in_dual, s.length, trace, actual, expected, share, q.error(newton), q.error(entering), (p != 0).sum(), accept)
         dual = y + share * changes[0]
         return _Search(best, dual, ~accept, jnp.clip(length, 1, root.longest), s.turns + 1)
 
@@ -170,3 +170,6 @@ def _dual_search(slope_at: Any, first: Array, wanted: Array, like: Array) -> tup
 
 def _chosen[T](first: Array, a: T, b: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(first, a, b), a, b)
+
+
+def TRACE(*_): ...
