@@ -1,5 +1,7 @@
 """Regularized regression on JAX: fast sweeps over λ, with every answer checked."""
 
+import time as _time
+
 # Names load on first use, so that `jaxreg --help` does not wait for JAX.
 lazy from jaxreg import estimators, formulas, plots, studies
 lazy from jaxreg.checking import GradientReport, check_gradient
@@ -33,6 +35,7 @@ lazy from jaxreg.results.sweep import Sweep
 lazy from jaxreg.results.tuning import Tuning
 
 __version__ = "0.2.0"
+_IMPORTED_AT = _time.time_ns()  # a file that changes after this may not be the code that is running
 __all__ = [
     "ConvergenceError",
     "Fit",

@@ -1,30 +1,40 @@
+import logging
 import os
 from pathlib import Path
 
 import jax
 import pytest
 
+from jaxreg.design.cache.executables import LOADED
+
 jax.config.update("jax_num_cpu_devices", 4)  # for the tests of a mesh; the first stays the default
 # Compiling takes most of the tests' time. The processes that they start read these too.
 QUICK_COMPILER = " --xla_backend_optimization_level=0 --xla_cpu_use_new_xtile_lowering=false"
 os.environ["XLA_FLAGS"] = (os.environ.get("XLA_FLAGS", "") + QUICK_COMPILER).strip()
-
-
-@pytest.fixture(scope="session", autouse=True)
-def temporary_cache(tmp_path_factory):
-    """The processes that tests start keep their compiled programs out of the user's home folder."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        yield
+for name, value in {"compilation_cache_dir": None, "compilation_cache_max_size": 10**9}.items():
+    jax.config.update(f"jax_{name}", value)  # whatever the user's own settings are
+    os.environ.pop(f"JAX_{name.upper()}", None)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_programs(tmp_path_factory):
-    """Most of the tests' time goes into compiling, so the workers of one run share what they compile."""
+    """The workers of one run, and the processes that they start, share a cache outside the user's home."""
     own = tmp_path_factory.getbasetemp()
     run = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
-    jax.config.update("jax_compilation_cache_dir", str(run / "xla"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(run / "cache"))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def loading_counts_as_compiling():
+    """A test that watches `jax.log_compiles` must see a new program, though another has left it on disk."""
+
+    def log(event, seconds, fun_name=None, **_):
+        if event == LOADED and jax.config.jax_log_compiles:
+            logging.getLogger("jax").warning("Compiling %s, or rather loading it", fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(log)
 
 
 @pytest.fixture(autouse=True)

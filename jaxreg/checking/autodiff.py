@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxreg.checking.layout import Layout
 from jaxreg.checking.problem import Problem
+from jaxreg.design.compiling import compiled
 from jaxreg.errors import InputError
 
 BATCH = 10  # points in a call: one shape to compile, and one pass over a model's X serves them all
@@ -34,9 +35,7 @@ class Autodiff:
         if problem.built_in:
             self._run = partial(_run_model, problem.function, problem.layout)
         else:  # compiled afresh, since a rule that the function calls may have been mended since last time
-            self._run = jax.jit(
-                partial(_run, jax.lax.map, problem.function, problem.layout), static_argnums=0
-            )
+            self._run = compiled(1)(partial(_run, jax.lax.map, problem.function, problem.layout))
         self._problem = problem
 
     def __call__(self, points: np.ndarray, lams: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -82,7 +81,13 @@ def _run(
     return mapper(lambda pair: one(*pair), (points, lams))
 
 
-_run_model = jax.jit(partial(_run, lambda one, pairs: jax.vmap(one)(pairs)), static_argnums=(1, 2))
+def _run_model(model: Any, layout: Layout, differentiate: bool, *arrays: Any) -> tuple[Any, ...]:
+    return _side_by_side(layout, differentiate, model, *arrays)
+
+
+@compiled(2)
+def _side_by_side(layout: Layout, differentiate: bool, model: Any, *arrays: Any) -> tuple[Any, ...]:
+    return _run(lambda one, pairs: jax.vmap(one)(pairs), model, layout, differentiate, *arrays)
 
 
 def _loop(one: Any, pairs: tuple[Any, Any]) -> tuple[Any, ...]:

@@ -10,7 +10,6 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from jaxreg import __version__
-from jaxreg.command.cache import discard_damaged_entry, use_compilation_cache
 from jaxreg.command.check import check
 from jaxreg.command.fit import fit
 from jaxreg.command.output import ReaderLeft, checked_stdout, discard_unwritten
@@ -74,7 +73,6 @@ def execute(arguments: Sequence[str] | None = None) -> int:
 def main() -> NoReturn:
     """The entry point."""
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
-    use_compilation_cache()
     spare_native_imports()
     status = execute()
     if status == INTERRUPTED:  # the files are in order, and a worker may compile for seconds yet
@@ -85,8 +83,7 @@ def main() -> NoReturn:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    if not discard_damaged_entry(str(message)):
-        _tell(f"Warning: {message}")
+    _tell(f"Warning: {message}")
 
 
 def _tell(message: str) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxreg.design import stream
 from jaxreg.design.blocks import Blocks, Narrow, aligned, padded_width
+from jaxreg.design.compiling import compiled
 from jaxreg.design.placement import Placement
 from jaxreg.design.shards import Shard
 from jaxreg.design.threads import THREADS, in_threads
@@ -77,9 +78,9 @@ def _affine(view: View, shard: Shard, place: Placement) -> tuple[np.ndarray, np.
     return shift, factor
 
 
-@jax.jit
+@compiled(0)
 def _gathered(values: Any, index: Any, count: Any, shift: Any, factor: Any, intercept: Any) -> jax.Array:
-    rows = device_block(values, index.ravel(), shift, factor, intercept, shift.dtype)
+    rows = device_block(shift.dtype, values, index.ravel(), shift, factor, intercept)
     rows = jnp.where(jnp.arange(index.size)[:, None] < count, rows, 0)
     rows = jnp.pad(rows, ((0, 0), (0, padded_width(rows.shape[1]) - rows.shape[1])))
     return rows.reshape(*index.shape, -1).swapaxes(1, 2)

@@ -1,6 +1,5 @@
 """Make one block of [1, (X − centre) / scale] from a shard's rows, on the host or on an accelerator."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from jaxreg.design.compiling import compiled
 from jaxreg.design.passes import sent
 from jaxreg.design.shards import Shard
 
@@ -30,7 +30,7 @@ class View(NamedTuple):
         """Made where the shard's values are."""
         values = shard.values
         if isinstance(values, jax.Array):
-            return device_block(*self._on_device(shard, index, dtype), np.dtype(dtype))
+            return device_block(np.dtype(dtype), *self._on_device(shard, index, dtype))
         raw, block = rows_of(values, index - shard.start), np.empty((len(index), len(self.centre) + 1), dtype)
         block[:, 0] = self.intercept
         if self.scale is None:
@@ -55,8 +55,8 @@ class View(NamedTuple):
         return shard.values, local, *self.transform(shard, exact), self.intercept
 
 
-@partial(jax.jit, static_argnums=5)
-def device_block(values: Any, index: Any, shift: Any, factor: Any, intercept: Any, dtype: Any) -> jax.Array:
+@compiled(1)
+def device_block(dtype: Any, values: Any, index: Any, shift: Any, factor: Any, intercept: Any) -> jax.Array:
     first = jnp.full((len(index), 1), intercept, dtype)
     return jnp.concatenate(
         [first, ((values[index].astype(shift.dtype) - shift) * factor).astype(dtype)], axis=1
@@ -64,7 +64,7 @@ def device_block(values: Any, index: Any, shift: Any, factor: Any, intercept: An
 
 
 def _working_block(*arguments: Any) -> jax.Array:
-    return device_block(*arguments, jnp.result_type(float))
+    return device_block(jnp.result_type(float), *arguments)
 
 
 def rows_of(values: np.ndarray, index: np.ndarray) -> np.ndarray:

@@ -8,22 +8,29 @@ from uuid import uuid4
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+lazy from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
+from jaxreg.design.cache.describing import Undescribable
+from jaxreg.design.cache.executables import Digested
+from jaxreg.design.cache.traces import Digest, digest_of
 from jaxreg.errors import InputError
-from jaxreg.model import Model
+from jaxreg.model import Model, is_traced
 from jaxreg.support.ties import across_ties, can_tie
 
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
-class _Snapshot:
-    """Two are equal, and so share compiled programs, only if the same function still computes the same."""
+class _Snapshot(Digested):
+    """Two are equal, and so share compiled programs, only if their values and derivatives are the same.
+
+    Where a part is opaque, they must also come from the same function.
+    """
 
     function: Callable = field(compare=False)
-    identity: int
-    digest: bytes
+    identity: Any  # of an opaque function
+    digest: Digest | None
     program: ClosedJaxpr = field(compare=False)
     branches: bool = False  # it is a loss in which autodiff can meet a tie
 
@@ -68,9 +75,15 @@ def _trace(function: Callable, what: str, dtype: Any, *shapes: tuple[int, ...]) 
             f"the {what} failed on one row, with float {given}: {cause} "
             "Write it with jax.numpy, and with jnp.where for a branch."
         ) from error
-    if any(isinstance(constant, jax.core.Tracer) for constant in traced.jaxpr.consts):
-        return _Snapshot(function, 0, uuid4().bytes, traced.jaxpr)  # under the caller's own transformation
-    digest = sha256(traced.lower().as_text().encode())
-    for constant in traced.jaxpr.consts:
-        digest.update(jax.device_get(jnp.asarray(constant)).tobytes())
-    return _Snapshot(function, id(getattr(function, "__func__", function)), digest.digest(), traced.jaxpr)
+    program = traced.jaxpr
+    if is_traced(program.consts):  # under the caller's own transformation
+        return _Snapshot(function, uuid4(), None, program)
+    # A trace shares the memory of a NumPy array, which its owner may write to later.
+    program = program.replace(consts=[c.copy() if isinstance(c, np.ndarray) else c for c in program.consts])
+    try:
+        return _Snapshot(function, None, digest_of(program), program)
+    except Undescribable:
+        values = sha256(traced.lower().as_text().encode())
+    for constant in program.consts:
+        values.update(jax.device_get(jnp.asarray(constant)).tobytes())
+    return _Snapshot(function, (id(getattr(function, "__func__", function)), values.digest()), None, program)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxreg.design.compiling import compiled
 from jaxreg.design.precision import usual_promotion
 from jaxreg.errors import InputError
 from jaxreg.inputs.snapshot import snapshot
@@ -141,14 +142,14 @@ def _each_target(
     return jax.tree.map(lambda a: a.astype(jnp.result_type(X, y, float)), found)
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(1)
 def _argmin(
     outputs: tuple[int, ...], model: Model, X: Array, y: Array, lam: Array, weights: Array, offset: Any
 ) -> Params:
     return _each_target(implicit.minimizer, outputs, model, X, y, lam, weights, offset, own=lam.ndim > 0)
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(1)
 def _path(
     outputs: tuple[int, ...], model: Model, X: Array, y: Array, lams: Array, weights: Array, offset: Any
 ) -> tuple:

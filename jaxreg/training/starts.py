@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxreg.design.compiling import compiled
 from jaxreg.design.placement import Placement
 from jaxreg.errors import InputError
 from jaxreg.inputs.arrays import Data, read_numbers
@@ -98,4 +99,4 @@ def cost_at_zero(model: Any, data: Data, placement: Placement) -> float:
     return float(size) if 0 < size < np.inf else placement.eps
 
 
-_row_losses = jax.jit(Model.row_losses)
+_row_losses = compiled(0)(Model.row_losses)

@@ -92,19 +92,3 @@ def test_a_run_that_fails_at_any_write_leaves_the_old_folder(call, monkeypatch):
             break
         assert contents() == before
     assert failing == 4 and before.keys() - contents().keys() == {"sweep.csv"}
-
-
-def test_a_truncated_entry_in_the_compilation_cache_is_replaced(monkeypatch):
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", "programs")
-    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    Path("mine.py").write_text(
-        "import jax, pathlib\n"
-        "jax.jit(lambda x: x + 1)(1)\n"
-        "[entry] = pathlib.Path('programs').glob('*-cache')\n"
-        "entry.write_bytes(entry.read_bytes()[:20])\n"
-        "jax.jit(lambda x: x + 1)(1)\n"
-        "raise SystemExit(f'whole: {entry.stat().st_size > 20}')\n"
-    )
-    line = [sys.executable, "-m", "jaxreg", *FIT, "--model", "mine.py:loss"]
-    printed = subprocess.run(line, capture_output=True, text=True).stderr
-    assert "whole: True" in printed and "Warning" not in printed

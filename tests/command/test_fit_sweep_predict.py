@@ -11,7 +11,6 @@ import pytest
 
 import jaxreg
 from jaxreg.command import execute
-from jaxreg.command.cache import use_compilation_cache
 from jaxreg.frontend.choices import parse_grid
 
 RNG = np.random.default_rng(0)
@@ -249,21 +248,3 @@ def test_a_process_keeps_a_private_cache_and_survives_an_ascii_terminal(run, tmp
     done = subprocess.run(line, capture_output=True, text=True, check=True, env=inherited | settings)
     assert "60 rows" in done.stdout and not any(name in done.stderr for name in ("sklearn", "matplotlib"))
     assert any((tmp_path / "jaxreg").iterdir()) and (tmp_path / "jaxreg").stat().st_mode & 0o077 == 0
-
-
-def test_the_cache_has_a_cap_unless_the_folder_is_the_users_choice(tmp_path, monkeypatch):
-    for settings, capped in [
-        ({"XDG_CACHE_HOME": str(tmp_path)}, True),
-        ({"JAX_COMPILATION_CACHE_DIR": "a"}, False),
-    ]:
-        monkeypatch.setattr(os, "environ", settings)
-        use_compilation_cache()
-        assert ("JAX_COMPILATION_CACHE_MAX_SIZE" in settings) == capped
-
-
-def test_a_cache_folder_that_others_can_write_to_is_not_used(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "environ", {"XDG_CACHE_HOME": str(tmp_path)})
-    (tmp_path / "jaxreg").mkdir()
-    (tmp_path / "jaxreg").chmod(0o777)
-    use_compilation_cache()
-    assert "JAX_COMPILATION_CACHE_DIR" not in os.environ

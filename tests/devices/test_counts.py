@@ -10,6 +10,7 @@ import pytest
 
 import jaxreg
 from jaxreg.design import rows
+from jaxreg.design.cache.executables import LOADED
 
 pytestmark = pytest.mark.filterwarnings("ignore:the best lam")
 MOST_PROGRAMS, MOST_WAITS = 12, 100
@@ -53,7 +54,7 @@ def counted(accelerator, monkeypatch):
         return call
 
     def compiled(event, seconds, fun_name=None, **_):
-        if event == "/jax/core/compile/backend_compile_duration":  # also when the disk cache has it
+        if event in ("/jax/core/compile/backend_compile_duration", LOADED):
             counts.programs.append(fun_name)
 
     def no_buffer(*_):

@@ -1,0 +1,1 @@
+"""Keep compiled programs on disk, so that a new process need not trace or compile them again."""
