@@ -9,13 +9,13 @@ import numpy as np
 from scipy.sparse import issparse
 from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
+lazy from sklearn.metrics import accuracy_score, r2_score
 
 from jaxreg.errors import InputError
 from jaxreg.families import CUSTOM, FAMILIES, PARAMETERS, make_family

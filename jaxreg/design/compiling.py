@@ -6,12 +6,10 @@ from functools import lru_cache, partial, update_wrapper
 from typing import Any
 
 import jax
-from jax._src.config import trace_context
-from jax._src.core import trace_state_clean
-from jax._src.util import register_cache
 
 from jaxreg.design.cache.executables import executable
 from jaxreg.model import is_traced
+from jaxreg.support.jax_internals import register_cache, trace_context, trace_state_clean
 
 # A large program takes hundreds of memory mappings, and Linux ends a process at 65,530. JAX keeps thousands.
 MOST_PROGRAMS = 32  # of one function

@@ -10,14 +10,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-lazy from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from jaxreg.design.cache.describing import Undescribable
 from jaxreg.design.cache.executables import Digested
 from jaxreg.design.cache.traces import Digest, digest_of
 from jaxreg.errors import InputError
 from jaxreg.model import Model, is_traced
+from jaxreg.support.jax_internals import Jaxpr
 from jaxreg.support.ties import across_ties, can_tie
+
+HIGHEST_DERIVATIVE = 3  # that a job takes of a user's function
 
 
 @jax.tree_util.register_static
@@ -31,7 +33,7 @@ class _Snapshot(Digested):
     function: Callable = field(compare=False)
     identity: Any  # of an opaque function
     digest: Digest | None
-    program: ClosedJaxpr = field(compare=False)
+    program: Jaxpr = field(compare=False)
     branches: bool = False  # it is a loss in which autodiff can meet a tie
 
     def __call__(self, *arguments: Any) -> Array:
@@ -39,7 +41,7 @@ class _Snapshot(Digested):
         return (across_ties(self._as_traced) if self.branches else self._as_traced)(*cast)
 
     def _as_traced(self, *arguments: Any) -> Array:
-        return jaxpr_as_fun(self.program)(*arguments)[0]
+        return jax.core.eval_jaxpr(self.program, self.program.consts, *arguments)[0]
 
 
 def snapshot(model: Model, z: tuple[int, ...], y: tuple[int, ...], dtype: Any) -> Model:
@@ -81,7 +83,7 @@ def _trace(function: Callable, what: str, dtype: Any, *shapes: tuple[int, ...]) 
     # A trace shares the memory of a NumPy array, which its owner may write to later.
     program = program.replace(consts=[c.copy() if isinstance(c, np.ndarray) else c for c in program.consts])
     try:
-        return _Snapshot(function, None, digest_of(program), program)
+        return _Snapshot(function, None, digest_of(program, HIGHEST_DERIVATIVE), program)
     except Undescribable:
         values = sha256(traced.lower().as_text().encode())
     for constant in program.consts:

@@ -12,8 +12,8 @@ from jaxreg.jobs.task import Task
 from jaxreg.model import Params
 from jaxreg.results.fit import Inference
 from jaxreg.solvers.problem import Moments
-from jaxreg.solvers.sensitivity.curvature import Surface
-from jaxreg.solvers.sensitivity.uncertainty import uncertainty
+lazy from jaxreg.solvers.sensitivity.curvature import Surface
+lazy from jaxreg.solvers.sensitivity.uncertainty import uncertainty
 
 CHUNK_ENTRIES = 2**21  # summed in one call
 

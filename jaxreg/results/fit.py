@@ -13,11 +13,13 @@ from jaxreg.errors import InputError
 from jaxreg.inputs.arrays import listing, read_features, read_offset
 from jaxreg.model import Model, Params
 from jaxreg.preparation import Preparation
-from jaxreg.results import storage
 from jaxreg.results.prediction import apply_link, linear_predictor
 from jaxreg.results.printing import MOST_ROWS, aligned
 from jaxreg.support.frames import require_aligned
-lazy from jaxreg.results import schema  # pydantic is slow to import
+lazy from jaxreg.results import (
+    schema,  # pydantic is slow to import
+    storage,
+)
 
 
 class Inference(NamedTuple):

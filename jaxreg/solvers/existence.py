@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-import scipy.sparse
+lazy import scipy.sparse
 lazy from scipy.optimize import linprog
 
 from jaxreg.design.rows import Rows

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.lax import stop_gradient
-lazy from jax.extend.core import Jaxpr, jaxprs_in_params
+
+from jaxreg.support.jax_internals import Jaxpr, jaxprs_in_params
 
 # Primitives that branch, or whose derivative is infinite somewhere, so that 0 · ∞ can arise.
 SINGULAR = {"abs", "max", "min", "clamp", "sign", "select_n", "cond", "sort", "reduce_max", "reduce_min"}

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, eigsh
+lazy from scipy.sparse.linalg import LinearOperator, eigsh
 
 from jaxreg.inputs.arrays import Data
 from jaxreg.model import Model

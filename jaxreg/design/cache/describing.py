@@ -9,11 +9,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, Sharding
 from jax.tree_util import PyTreeDef
 
 # A name stands for the code only in these packages, whose versions are part of every key.
-KNOWN_PACKAGES = {"builtins", "jax", "jaxlib", "jaxreg", "ml_dtypes", "numpy", "optax"}
+KNOWN_PACKAGES = {"builtins", "functools", "jax", "jaxlib", "jaxreg", "ml_dtypes", "numpy", "optax"}
 
 
 class Undescribable(Exception):
@@ -54,10 +54,10 @@ def _parts(value: Any) -> Any:
             return value.platform, value.process_index, value.id
         case Mesh():
             return value.abstract_mesh, *value.devices.flat
-        case SingleDeviceSharding():
-            return value.device_set, value.memory_kind
         case NamedSharding():
             return value.mesh, value.spec, value.memory_kind
+        case Sharding() if value.num_devices == 1:
+            return value.device_set, value.memory_kind
         case AbstractMesh() | PartitionSpec() | jax.core.ShapedArray():
             return [repr(value)]
     if is_dataclass(value):

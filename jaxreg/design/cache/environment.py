@@ -12,12 +12,10 @@ from typing import Any
 import jax
 import jaxlib
 import numpy as np
-from jax._src.config import trace_context
-from jax._src.core import top_axis_env
-from jaxlib import xla_client
 
 from jaxreg import _IMPORTED_AT
 from jaxreg.design.cache.describing import Undescribable, describe
+from jaxreg.support.jax_internals import CompileOptions, get_topology_for_devices, top_axis_env, trace_context
 
 PACKAGE = Path(__file__).parents[2]
 # JAX's settings that only say what is reported or where it is kept.
@@ -31,7 +29,7 @@ def environment(client: Any) -> str:
     settings = sorted(item for item in jax.config.values.items() if not NO_EFFECT.search(item[0]))
     versions = _code(), sys.version, jax.__version__, jaxlib.__version__, np.__version__
     # XLA reads its flags once, so it is asked for them. The TPU's library has its own.
-    flags = sha256(xla_client.CompileOptions().SerializeAsString()).digest(), os.getenv("LIBTPU_INIT_ARGS")
+    flags = sha256(CompileOptions().SerializeAsString()).digest(), os.getenv("LIBTPU_INIT_ARGS")
     context = [part for part in trace_context() if part is not top_axis_env]
     return describe((versions, settings, context, flags, hardware(client)))
 
@@ -39,7 +37,7 @@ def environment(client: Any) -> str:
 def hardware(client: Any) -> tuple:
     """A CPU's topology has its model and every feature. XLA divides loops by the number of cores."""
     devices = client.local_devices()
-    topology = xla_client.get_topology_for_devices(devices).fingerprint()
+    topology = get_topology_for_devices(devices).fingerprint()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return client.platform, client.platform_version, [d.device_kind for d in devices], topology, cores
 

@@ -13,8 +13,6 @@ from hashlib import sha256
 from typing import Any
 
 import jax
-from jax._src import config
-from jax._src.lax.linalg import initialize_lapack
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.stages import Compiled, Traced
 
@@ -22,6 +20,7 @@ from jaxreg.design.cache.describing import Undescribable, describe
 from jaxreg.design.cache.environment import environment
 from jaxreg.design.cache.folder import Folder, chosen_folder
 from jaxreg.design.cache.traces import Digest, calls_back, digest_of
+from jaxreg.support.jax_internals import enable_compilation_cache, initialize_lapack
 
 LOADED = "/jaxreg/cache/load_duration"  # an event for `jax.monitoring`
 
@@ -52,7 +51,7 @@ def executable(jitted: Any, leaves: list, function: Any, signature: Any) -> Comp
             return loaded
     traced = traced or jitted.trace(*leaves)
     # JAX's own cache, if it is on, would keep a second copy, and one of a program that holds rows.
-    with config.enable_compilation_cache(False):
+    with enable_compilation_cache(False):
         compiled = traced.lower().compile()
     with _harmless(name):
         if entry and not calls_back(traced.jaxpr):
@@ -127,4 +126,4 @@ def _harmless(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        _log.debug("%s: %r", name, error)
+        _log.debug("%s: %s", name, repr(error))

@@ -6,13 +6,19 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax._src.core import Jaxpr, JaxprEqn, Literal, Primitive, jaxprs_in_params
-from jax._src.named_sharding import UNSPECIFIED
 
 from jaxreg.design.cache.describing import Undescribable, describe
+from jaxreg.support.jax_internals import (
+    UNSPECIFIED,
+    FlatTree,
+    Jaxpr,
+    JaxprEqn,
+    Literal,
+    Primitive,
+    jaxprs_in_params,
+)
 
 MOST_NUMBERS = 32  # different ones; beyond these, a loop may have written rows into the code one by one
-DEEPEST_RULE = 8  # derivative rules that call further functions with rules
 
 
 class Digest(NamedTuple):
@@ -20,10 +26,13 @@ class Digest(NamedTuple):
     may_hold_rows: bool  # it closes over an array, so its programs must stay off the disk
 
 
-def digest_of(jaxpr: Jaxpr) -> Digest:
-    """Raises `Undescribable` if something in it is opaque, such as a callback or a `custom_vjp`."""
+def digest_of(jaxpr: Jaxpr, order: int = 0) -> Digest:
+    """It covers the derivatives up to this `order`.
+
+    Raises `Undescribable` if a part is opaque, such as a callback or a `custom_vjp`.
+    """
     reader = _Reader()
-    value = reader.read(jaxpr, ())
+    value = reader.read(jaxpr, order)
     return Digest(bytes.fromhex(value), reader.has_array or len(reader.numbers) > MOST_NUMBERS)
 
 
@@ -39,11 +48,10 @@ class _Reader:
     def __init__(self) -> None:
         self.has_array = False
         self.numbers: set[Any] = set()
-        self._read: dict[tuple[Jaxpr, tuple], str] = {}
+        self._read: dict[tuple[Jaxpr, int], str] = {}
 
-    def read(self, jaxpr: Jaxpr, rules: tuple) -> str:
-        """`rules` are the derivative rules that led here."""
-        if (jaxpr, rules) not in self._read:
+    def read(self, jaxpr: Jaxpr, order: int) -> str:
+        if (jaxpr, order) not in self._read:
             places: dict[Any, int] = {}
 
             def atom(a: Any) -> str:
@@ -52,10 +60,10 @@ class _Reader:
 
             lines = [[*map(self._constant, jaxpr.consts)], [*map(atom, (*jaxpr.constvars, *jaxpr.invars))]]
             for e in jaxpr.eqns:
-                lines += [[self._operation(e, rules), *map(atom, e.invars)], [*map(atom, e.outvars)]]
+                lines += [[self._operation(e, order), *map(atom, e.invars)], [*map(atom, e.outvars)]]
             lines.append([*map(atom, jaxpr.outvars)])
-            self._read[jaxpr, rules] = sha256(repr(lines).encode()).hexdigest()
-        return self._read[jaxpr, rules]
+            self._read[jaxpr, order] = sha256(repr(lines).encode()).hexdigest()
+        return self._read[jaxpr, order]
 
     def _constant(self, value: Any) -> str:
         try:
@@ -67,37 +75,36 @@ class _Reader:
             self.numbers.add(repr(array.item()))
         return f"{array.dtype}{array.shape}{sha256(array.tobytes()).hexdigest()}"
 
-    def _operation(self, equation: JaxprEqn, rules: tuple) -> str:
+    def _operation(self, equation: JaxprEqn, order: int) -> str:
         if equation.primitive not in _primitives_of_jax():
             raise Undescribable(equation.primitive)
         params = dict(equation.params)
         if equation.primitive.name == "custom_jvp_call":
-            params["jvp_jaxpr_fun"] = self._rule(equation, rules)
-        words = describe(sorted(params.items()), partial(self._parameter, rules))
+            params["jvp_jaxpr_fun"] = self._rule(equation, order)
+        words = describe(sorted(params.items()), partial(self._parameter, order))
         return f"{equation.primitive.name}{words}{equation.ctx!r}"
 
-    def _parameter(self, rules: tuple, value: Any) -> str | None:
+    def _parameter(self, order: int, value: Any) -> str | None:
         if isinstance(value, Jaxpr):
-            return self.read(value, rules)
+            return self.read(value, order)
         if isinstance(value, float | np.floating):
             return self._constant(value)
+        if isinstance(value, FlatTree):  # how a `scan` groups its arguments
+            return describe((type(value), vars(value)), partial(self._parameter, order))
         return "unspecified" if value is UNSPECIFIED else None
 
-    def _rule(self, equation: JaxprEqn, rules: tuple) -> Any:
-        """A rule usually calls its own function, and then ends there."""
-        thunk, function = equation.params["jvp_jaxpr_fun"], equation.params["call_jaxpr"]
-        this = self.read(function, ()), thunk.debug_info.func_src_info
-        if this in rules:
-            return rules.index(this)
-        if len(rules) == DEEPEST_RULE or equation.params["symbolic_zeros"]:
+    def _rule(self, equation: JaxprEqn, order: int) -> Any:
+        """A rule usually calls its own function again, so only the `order` ends them."""
+        if not order:
+            return None
+        thunk, count = equation.params["jvp_jaxpr_fun"], len(equation.invars) - equation.params["num_consts"]
+        if equation.params["symbolic_zeros"]:  # it is another rule for each choice of arguments
             raise Undescribable(thunk)
         try:
-            jaxpr, constants, zeros = thunk.call_wrapped(
-                *[False] * (len(equation.invars) - equation.params["num_consts"])
-            )
+            jaxpr, constants, zeros = thunk.call_wrapped(*[False] * count)
         except Exception as error:  # a user's rule, which may never be needed
             raise Undescribable(thunk) from error
-        return self.read(jaxpr, (*rules, this)), [*map(self._constant, constants)], zeros
+        return self.read(jaxpr, order - 1), [*map(self._constant, constants)], zeros
 
 
 @cache

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
+lazy from jax.scipy.linalg import solve_triangular
 
 from jaxreg.solvers.certificate import DRIFT
 from jaxreg.solvers.iterative import tableau

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import block_diag, solve_triangular
+lazy from jax.scipy.linalg import block_diag, solve_triangular
 
 from jaxreg.model import Model
 from jaxreg.solvers.columns import RESOLUTION
