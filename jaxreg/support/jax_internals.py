@@ -3,6 +3,9 @@
 `jax.extend` has some of them, but importing it loads Pallas, which no job needs.
 """
 
+import copyreg
+from pkgutil import resolve_name
+
 from jax._src.config import enable_compilation_cache, trace_context
 from jax._src.core import (
     Jaxpr,
@@ -15,6 +18,7 @@ from jax._src.core import (
 )
 from jax._src.flattree import FlatTree
 from jax._src.lax.linalg import initialize_lapack
+from jax._src.layout import AutoLayout
 from jax._src.named_sharding import UNSPECIFIED
 from jax._src.util import register_cache
 from jaxlib.xla_client import CompileOptions, get_topology_for_devices
@@ -36,3 +40,7 @@ __all__ = [
     "trace_context",
     "trace_state_clean",
 ]
+
+# JAX knows this object by its identity, but pickles a copy. A loaded executable's results would then have
+# types that equal no other, and a loop that carries one could not be traced.
+copyreg.pickle(type(AutoLayout), lambda _: (resolve_name, ("jax._src.layout:AutoLayout",)))

@@ -137,6 +137,12 @@ def test_traced_programs_differ_by_the_argument_they_use_and_keep_their_own_stru
     assert events == {"loaded": 1}
 
 
+def test_a_loaded_program_gives_ordinary_arrays(folder, events):
+    first, second = (compiled(0)(_largest.__wrapped__)(np.ones(2, "f4")) for _ in range(2))
+    assert events == {"compiled": 1, "loaded": 1}
+    assert jax.typeof(first) == jax.typeof(second) and first.committed == second.committed
+
+
 def test_machines_that_share_a_home_folder_keep_their_own_entries(anew, monkeypatch):
     """The other machine's topology is this one's, with a feature turned off."""
     here = environment.get_topology_for_devices(jax.local_devices(backend="cpu"))

@@ -29,7 +29,7 @@ def describe(value: Any, special: Callable[[Any], str | None] = lambda _: None) 
         return words
     if isinstance(value, type) or (callable(value) and hasattr(value, "__qualname__")):
         return _name(value)
-    name = _name(kind)
+    name = "Sharding" if isinstance(value, Sharding) else _name(kind)  # JAX is retiring its kinds' names
     parts = [describe(part, special) for part in _parts(value)]
     return f"{name}({','.join(sorted(parts) if kind in (set, frozenset) else parts)})"
 
