@@ -71,7 +71,7 @@ def main() -> None:
             return LOOP.format(path=str(folder / "rows.csv"), model=options.model, points=points)
 
         def python(*arguments: object) -> None:
-            # The command keeps compiled programs between runs, and the loop does not. Here neither does.
+            # Otherwise whichever ran first would compile for the other.
             environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
             subprocess.run(
                 [sys.executable, *map(str, arguments)], check=True, capture_output=True, env=environment

@@ -96,6 +96,7 @@ def compare(name: str, repeats: int) -> None:
 
 
 if __name__ == "__main__":
+    jax.config.update("jax_enable_compilation_cache", False)  # so that the first call compiles
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*", default=list(STEPS), help="logistic, linear, or both")
     parser.add_argument("--repeats", type=int, default=3)

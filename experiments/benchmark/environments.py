@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-# The first two override OpenBLAS's choice of kernels; a cache would hide the first call's compilation.
-UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR")
+# The first two override OpenBLAS's choice of kernels, and the others the benchmark's choice of a cache.
+UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR", "JAX_ENABLE_COMPILATION_CACHE")
 
 
 def peers_folder() -> Path:
@@ -42,7 +42,8 @@ def version(package: str) -> str | None:
 
 
 def variables(package: str, scratch: Path) -> dict[str, str]:
-    """The environment variables of a tool's process, which keeps its temporary files in `scratch`."""
+    """The environment variables of a tool's process, which keeps its files and its cache in `scratch`."""
     kept = {name: value for name, value in os.environ.items() if name not in UNSET}
     threads = {"OPENBLAS_NUM_THREADS": "1"} if package == "glmnet" else {}  # it has a process on each core
-    return kept | threads | {"JAXREG_PEERS": str(peers_folder()), "TMPDIR": str(scratch)}
+    cache = {"XDG_CACHE_HOME": str(scratch / "cache")} if package == "jaxreg" else {}
+    return kept | threads | cache | {"JAXREG_PEERS": str(peers_folder()), "TMPDIR": str(scratch)}

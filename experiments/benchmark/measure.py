@@ -3,6 +3,7 @@
 import contextlib
 import re
 import select
+import shutil
 import subprocess
 import tempfile
 import time
@@ -22,6 +23,7 @@ from experiments.benchmark.tools import TOOLS
 ACCURATE = 1e-6  # jaxreg's default tolerance, which a tightened peer must reach
 SHORTEST_CUT = 1.0  # seconds; an earlier cut would save less than a process takes to start
 UNTIMED_LIMIT = 300.0  # seconds, for imports and warm-up, and for a call of jaxreg, which the cap spares
+MOST_CALLS = 6  # in one process
 POLL = 0.2  # seconds between looks at the memory of processes that may end at any time
 
 
@@ -33,7 +35,8 @@ class Result:
     tool: str
     shape: tuple[int, ...]
     tol: float | None = None  # None: the tool's default
-    times: list[float] = field(default_factory=list)
+    times: list[float] = field(default_factory=list)  # jaxreg's first is with an empty cache
+    cached_first: float | None = None  # jaxreg's first call in a second process, which finds the cache filled
     cut_at: float | None = None  # it was stopped after this many seconds
     failure: str | None = None
     peak: int = 0
@@ -93,9 +96,10 @@ def run_case(
             times = [r.seconds for r in rivals if r.seconds and TOOLS[r.tool].peer]
             limit = min(cap, max(cut * min(times), SHORTEST_CUT)) if times else cap
             result = Result(case.name, name, problem.X.shape, tol)
-            answer = _run_worker(
-                result, Path(scratch), limit if TOOLS[name].peer else max(cap, UNTIMED_LIMIT)
-            )
+            if TOOLS[name].peer:
+                answer = _run_worker(result, Path(scratch), limit)
+            else:
+                answer = _run_twice(result, Path(scratch), max(cap, UNTIMED_LIMIT))
             if answer is not None:
                 result.result_size, result.score = answer.w.nbytes, answer.score.tolist()
                 with contextlib.suppress(ArithmeticError, np.linalg.LinAlgError):  # reported as unknown
@@ -116,7 +120,16 @@ def run_case(
                         break
 
 
-def _run_worker(result: Result, folder: Path, limit: float) -> Answer | None:
+def _run_twice(result: Result, folder: Path, limit: float) -> Answer | None:
+    """jaxreg with an empty cache, and then for one call with what that left in it."""
+    shutil.rmtree(folder / "cache", ignore_errors=True)
+    if (answer := _run_worker(result, folder, limit)) is not None:
+        _run_worker(again := Result(result.case, result.tool, result.shape), folder, limit, calls=1)
+        result.cached_first, result.failure = min(again.times, default=None), again.failure
+    return answer
+
+
+def _run_worker(result: Result, folder: Path, limit: float, calls: int = MOST_CALLS) -> Answer | None:
     """Fill in `result` from a fresh process, whose first call may take `limit` seconds."""
     package = TOOLS[result.tool].package
     command = [
@@ -125,6 +138,7 @@ def _run_worker(result: Result, folder: Path, limit: float) -> Answer | None:
         "experiments.benchmark.worker",
         str(folder),
         result.tool,
+        str(calls),
     ]
     with (
         (folder / "log").open("w") as log,

@@ -102,12 +102,14 @@ def _against_peers(row: Row) -> dict[str, str]:
         "case": ours.case,
         "rows × features": "{:,} × {:,}".format(*ours.shape),
         "warm": _time(ours),
-        "first call": _seconds(first) if first else "",
+        "first call, cached": _seconds(ours.cached_first) if ours.cached_first else "",
+        "first call, empty cache": _seconds(first) if first else "",
         "true error": _error(ours),
         "fastest peer": f"{rival.tool} {_time(rival)}" if rival else "",
         "its error": _error(rival) if rival else "",
         "ratio": _ratio(rival, ours.seconds),
-        "first-call ratio": _ratio(rival, first),
+        "cached ratio": _ratio(rival, ours.cached_first),
+        "empty-cache ratio": _ratio(rival, first),
         "ratio at 1e-6": _ratio(row.fastest(accurate=True), ours.seconds),
         "ratio to reference": f"{_ratio(reference, ours.seconds)} {reference.tool}" if reference else "",
         "goal": f"{case.goal:g}×" if case.goal else "",
@@ -117,7 +119,8 @@ def _against_peers(row: Row) -> dict[str, str]:
 def _other_interfaces(case: str, rows: list[Row]) -> dict[str, str]:
     cells = {"case": case} | {name: "" for name, tool in TOOLS.items() if not tool.peer and name != "jaxreg"}
     for row in (row for row in rows if row.ours.case == case and row.ours.tool in cells):
-        first = f" (first {_seconds(row.ours.times[0])})" if row.ours.seconds else ""
+        cached, times = row.ours.cached_first, row.ours.times
+        first = f" (first {_seconds(cached)} cached, {_seconds(times[0])} not)" if cached else ""
         cells[row.ours.tool] = f"{_time(row.ours)}{first} {_ratio(row.rival, row.ours.seconds)}"
     return cells
 

@@ -1,4 +1,6 @@
-"""One tool on one problem, in a process of its own: python -m experiments.benchmark.worker FOLDER TOOL [TOL].
+"""One tool on one problem, in a process of its own.
+
+    python -m experiments.benchmark.worker FOLDER TOOL MOST_CALLS [TOL]
 
 It prints "start" before each call and its seconds after it, then "done", and waits for its input to close.
 """
@@ -14,11 +16,10 @@ import numpy as np
 from experiments.benchmark.problem import Problem
 from experiments.benchmark.tools import TOOLS
 
-MOST_CALLS = 6
 REPEAT_UNDER = 3.0  # seconds; calls are repeated until they add up to this
 
 
-def main(folder: str, name: str, tol: str | None = None) -> None:
+def main(folder: str, name: str, most_calls: str, tol: str | None = None) -> None:
     events = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever a tool prints stays out of the events
     warnings.simplefilter("ignore")  # the true error says more than a convergence warning
@@ -26,7 +27,7 @@ def main(folder: str, name: str, tol: str | None = None) -> None:
     call = tool.prepare(Problem.load(Path(folder)), None if tol is None else float(tol))
     warm_from = 0 if tool.peer else 1
     times: list[float] = []
-    while len(times) < MOST_CALLS and sum(times[warm_from:]) < REPEAT_UNDER:
+    while len(times) < int(most_calls) and sum(times[warm_from:]) < REPEAT_UNDER:
         answer = None  # so that two results never count towards the peak
         print("start", file=events)
         start = time.perf_counter()

@@ -33,7 +33,10 @@ def test_jaxreg_and_a_peer_do_the_same_job(tmp_path, capsys):
     ours, peer = json.loads((tmp_path / "run.json").read_text())["results"]
     np.testing.assert_allclose(ours["score"], peer["score"], rtol=1e-8)
     assert ours["error"] < 1e-6 and peer["error"] < 1e-6 and ours["peak"] > 1e7
-    assert f"| {min(peer['times']) / min(ours['times'][1:]):.3g}× |" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert f"| {min(peer['times']) / min(ours['times'][1:]):.3g}× |" in printed
+    firsts = [f"{min(peer['times']) / first:.3g}×" for first in (ours["cached_first"], ours["times"][0])]
+    assert "| {} | {} |".format(*firsts) in printed and peer["cached_first"] is None
 
 
 def test_a_peer_past_the_cap_is_stopped():
