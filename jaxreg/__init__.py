@@ -1,6 +1,6 @@
 """Regularized regression on JAX: fast sweeps over λ, with every answer checked."""
 
-import time as _time
+from jaxreg.support import import_time as _import_time  # noqa: F401
 
 # Names load on first use, so that `jaxreg --help` does not wait for JAX.
 lazy from jaxreg import estimators, formulas, plots, studies
@@ -35,7 +35,6 @@ lazy from jaxreg.results.sweep import Sweep
 lazy from jaxreg.results.tuning import Tuning
 
 __version__ = "0.2.0"
-_IMPORTED_AT = _time.time_ns()  # a file that changes after this may not be the code that is running
 __all__ = [
     "ConvergenceError",
     "Fit",

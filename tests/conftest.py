@@ -11,9 +11,6 @@ jax.config.update("jax_num_cpu_devices", 4)  # for the tests of a mesh; the firs
 # Compiling takes most of the tests' time. The processes that they start read these too.
 QUICK_COMPILER = " --xla_backend_optimization_level=0 --xla_cpu_use_new_xtile_lowering=false"
 os.environ["XLA_FLAGS"] = (os.environ.get("XLA_FLAGS", "") + QUICK_COMPILER).strip()
-for name, value in {"compilation_cache_dir": None, "compilation_cache_max_size": 10**9}.items():
-    jax.config.update(f"jax_{name}", value)  # whatever the user's own settings are
-    os.environ.pop(f"JAX_{name.upper()}", None)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -21,8 +18,13 @@ def shared_programs(tmp_path_factory):
     """The workers of one run, and the processes that they start, share a cache outside the user's home."""
     own = tmp_path_factory.getbasetemp()
     run = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    (folder := run / "jaxreg").mkdir(mode=0o700, exist_ok=True)
+    # Naming the folder also turns on JAX's own cache there, for the programs of the tests themselves.
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(run / "cache"))
+        patch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
+        patch.setenv("XDG_CACHE_HOME", str(run))
         yield
 
 

@@ -78,7 +78,7 @@ def compiled(static: int, options: dict[str, Any] | None = None) -> Callable[[Ca
 def _kind(leaf: Any) -> Any:
     """Its type, and its place if it is bound to one. An executable serves only those that it was made for."""
     if isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer) and leaf.committed:
-        layout = leaf.format.layout
+        layout = leaf.format.layout  # type: ignore[attr-defined]
         return jax.typeof(leaf), leaf.sharding, layout and (layout.major_to_minor, layout.tiling)
     return jax.typeof(leaf)
 

@@ -3,6 +3,7 @@ from collections import Counter
 import jax
 import numpy as np
 import pytest
+from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 from jaxreg.design import pointwise
 from jaxreg.design.cache.executables import LOADED
@@ -13,10 +14,13 @@ EVENTS = {LOADED: "loaded", "/jax/core/compile/backend_compile_duration": "compi
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    """An empty cache, which is not made yet."""
+def folder(tmp_path, monkeypatch, setting):
+    """An empty cache in the default place, which is not made yet."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    return tmp_path / "jaxreg"
+    setting("jax_compilation_cache_dir", None)
+    reset_cache()  # JAX's own, which reads its folder once
+    yield tmp_path / "jaxreg"
+    reset_cache()
 
 
 @pytest.fixture

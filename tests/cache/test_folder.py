@@ -104,9 +104,7 @@ def test_an_entry_that_others_can_write_to_is_replaced(anew, folder):
 
 
 def test_the_entries_used_longest_ago_go_and_other_files_stay(folder, setting):
-    assert files.chosen_folder().most_bytes == 10**9
-    setting("jax_compilation_cache_max_size", -1)  # JAX's default
-    assert files.chosen_folder().most_bytes == files.MOST_BYTES
+    assert files.chosen_folder().most_bytes == 100_000_000
     setting("jax_compilation_cache_max_size", 3500)
     cache = files.chosen_folder()
     (folder / "notes").write_bytes(bytes(5000))

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from enum import Enum
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import jax
@@ -69,8 +69,9 @@ def _name(value: Any) -> str:
     """Of a class or a function that its name leads back to. A closure has no such name."""
     module = getattr(value, "__module__", None) or ""
     if module.partition(".")[0] in KNOWN_PACKAGES:
-        path = value.__qualname__.split(".")
-        found = reduce(lambda owner, name: getattr(owner, name, None), path, sys.modules.get(module))
+        found: Any = sys.modules.get(module)
+        for part in (name := value.__qualname__).split("."):
+            found = getattr(found, part, None)
         if value is found or value is getattr(found, "__wrapped__", None) or value is type(None):
-            return f"{module}.{value.__qualname__}"
+            return f"{module}.{name}"
     raise Undescribable(value)

@@ -13,18 +13,18 @@ import jax
 import jaxlib
 import numpy as np
 
-from jaxreg import _IMPORTED_AT
 from jaxreg.design.cache.describing import Undescribable, describe
+from jaxreg.support.import_time import IMPORTED_AT
 from jaxreg.support.jax_internals import CompileOptions, get_topology_for_devices, top_axis_env, trace_context
 
 PACKAGE = Path(__file__).parents[2]
-# JAX's settings that only say what is reported or where it is kept.
-NO_EFFECT = re.compile(r"_cache|_log_|logging|traceback|_dump")
+# JAX's settings that only say what is logged, or where programs are kept.
+NO_EFFECT = re.compile(r"_cache|_log_|logging|traceback")
 
 
 def environment(client: Any) -> str:
     """The code, the settings of the calling thread, and the hardware behind a client of JAX."""
-    if any(_changed_at(file) > _IMPORTED_AT for file in _sources()):
+    if any(_changed_at(file) > IMPORTED_AT for file in _sources()):
         raise Undescribable("the files have changed, so they may not be the code that is running")
     settings = sorted(item for item in jax.config.values.items() if not NO_EFFECT.search(item[0]))
     versions = _code(), sys.version, jax.__version__, jaxlib.__version__, np.__version__

@@ -70,9 +70,11 @@ class _Reader:
             array = np.asarray(value)
         except (TypeError, RuntimeError) as error:  # a tracer, a random key, or an array of other processes
             raise Undescribable(type(value)) from error
-        self.has_array |= array.ndim > 0
-        if array.ndim == 0 and array.dtype.kind not in "biu":
-            self.numbers.add(repr(array.item()))
+        first = array.flat[:1]
+        if array.size > 1 and (array != first).any():  # an array of ones is only one number
+            self.has_array = True
+        elif array.dtype.kind not in "biu":
+            self.numbers.add(repr(first.tolist()))
         return f"{array.dtype}{array.shape}{sha256(array.tobytes()).hexdigest()}"
 
     def _operation(self, equation: JaxprEqn, order: int) -> str:
