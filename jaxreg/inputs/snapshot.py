@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxreg.design.cache.describing import Undescribable
 from jaxreg.design.cache.executables import Digested
-from jaxreg.design.cache.traces import Digest, digest_of
+from jaxreg.design.cache.traces import digest_of
 from jaxreg.errors import InputError
 from jaxreg.model import Model, is_traced
 from jaxreg.support.jax_internals import Jaxpr
@@ -32,7 +32,6 @@ class _Snapshot(Digested):
 
     function: Callable = field(compare=False)
     identity: Any  # of an opaque function
-    digest: Digest | None
     program: Jaxpr = field(compare=False)
     branches: bool = False  # it is a loss in which autodiff can meet a tie
 
@@ -79,13 +78,13 @@ def _trace(function: Callable, what: str, dtype: Any, *shapes: tuple[int, ...]) 
         ) from error
     program = traced.jaxpr
     if is_traced(program.consts):  # under the caller's own transformation
-        return _Snapshot(function, uuid4(), None, program)
+        return _Snapshot(None, function, uuid4(), program)
     # A trace shares the memory of a NumPy array, which its owner may write to later.
     program = program.replace(consts=[c.copy() if isinstance(c, np.ndarray) else c for c in program.consts])
     try:
-        return _Snapshot(function, None, digest_of(program, HIGHEST_DERIVATIVE), program)
+        return _Snapshot(digest_of(program, HIGHEST_DERIVATIVE), function, None, program)
     except Undescribable:
         values = sha256(traced.lower().as_text().encode())
     for constant in program.consts:
         values.update(jax.device_get(jnp.asarray(constant)).tobytes())
-    return _Snapshot(function, (id(getattr(function, "__func__", function)), values.digest()), None, program)
+    return _Snapshot(None, function, (id(getattr(function, "__func__", function)), values.digest()), program)

@@ -4,7 +4,7 @@ import functools
 import gc
 import weakref
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,7 @@ from jaxreg.design.cache import environment
 from jaxreg.design.cache.describing import Undescribable, describe
 from jaxreg.design.cache.folder import CHECKSUM
 from jaxreg.design.compiling import compiled
+from jaxreg.design.pointwise import _mapped
 from jaxreg.inputs.arrays import _largest
 from jaxreg.inputs.snapshot import _trace
 
@@ -111,6 +112,13 @@ def test_a_function_that_closes_over_rows_leaves_nothing(anew, folder, setting, 
 def test_rows_written_into_a_function_one_by_one_leave_nothing(anew, folder):
     anew(lambda z: sum(jnp.abs(z - value) for value in np.linspace(0, 1, 40).tolist()))
     assert not any(folder.iterdir())
+
+
+def test_every_field_that_a_snapshot_compares_is_in_the_key(folder):
+    loss, rows = _trace(lambda z, y: z * y, "loss", np.float32, (), ()), np.ones(3, "f4")
+    for branches in (False, True):
+        compiled(0)(_mapped.__wrapped__)(replace(loss, branches=branches), rows, rows)
+    assert len(list(folder.iterdir())) == 2
 
 
 def test_a_snapshot_keeps_an_array_as_it_was():

@@ -9,6 +9,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, fields
 from hashlib import sha256
 from typing import Any
 
@@ -27,10 +28,11 @@ LOADED = "/jaxreg/cache/load_duration"  # an event for `jax.monitoring`
 _log = logging.getLogger("jaxreg.cache")
 
 
+@dataclass(frozen=True)
 class Digested:
-    """A static argument that stands for a user's function. With no `digest`, that is opaque."""
+    """A static argument that stands for a user's function. The fields that are compared make its key."""
 
-    digest: Digest | None
+    digest: Digest | None  # None if the function is opaque
 
 
 def executable(jitted: Any, leaves: list, function: Any, signature: Any) -> Compiled:
@@ -112,7 +114,9 @@ def _client(leaves: list) -> Any:
 
 
 def _users_function(value: Any) -> str | None:
-    return _public(value.digest) if isinstance(value, Digested) else None
+    if not isinstance(value, Digested):
+        return None
+    return _public(value.digest) + describe([getattr(value, f.name) for f in fields(value) if f.compare])
 
 
 def _public(digest: Digest | None) -> str:
