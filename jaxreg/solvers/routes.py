@@ -11,6 +11,7 @@ from jaxreg.solvers import existence, kernel, squares
 from jaxreg.solvers.columns import measure
 from jaxreg.solvers.conditioning import recondition
 from jaxreg.solvers.iterative import driver
+from jaxreg.solvers.iterative.strategy import splits
 from jaxreg.solvers.problem import Piece, Problem
 
 CHEAP_QR = 2e7  # m d²; up to here, least squares is taken to all the digits that it can have
@@ -21,28 +22,30 @@ NEARLY_SQUARE = 1.3  # columns for each row, up to which a single solve gains no
 
 def solve(problem: Problem) -> Iterator[Piece]:
     """Answers for the problem's cells. A cell may come twice; the one with the smaller error stands."""
-    if problem.model.penalty.is_smooth:
-        yield from _ridge(problem)
-        return
-    positive = np.count_nonzero(problem.lams[0])
+    model, n = problem.model, problem.rows.width - 1
+    positive = problem.lams.shape[1] if model.is_ridge else np.count_nonzero(problem.lams[0])
     if positive:
-        yield from _lasso(replace(problem, lams=problem.lams[:, :positive]))
+        yield from (_ridge if model.is_ridge else _other)(replace(problem, lams=problem.lams[:, :positive]))
     if positive < problem.lams.shape[1]:  # at λ = 0 every penalty is the same
-        model = replace(problem.model, penalty=l2(problem.model.penalty.weights))
-        for piece in _ridge(replace(problem, model=model, lams=problem.lams[:, positive:])):
+        weights = model.penalty.per_feature(n) if model.penalty.is_elementwise else 1.0
+        model = replace(model, penalty=l2(np.where(model.penalty.held(n), np.inf, weights)))
+        rest = replace(problem, model=model, lams=problem.lams[:, positive:])
+        for piece in (_ridge if model.is_ridge else _other)(rest):
             yield replace(piece, at=piece.at + positive)
 
 
-def _lasso(problem: Problem) -> Iterator[Piece]:
-    """The λ must be positive. Least squares returns to the rows where its Gram matrix is not exact enough."""
-    if not problem.model.family.is_quadratic or problem.rows.width > GRAM_UP_TO or is_wide(problem):
+def _other(problem: Problem) -> Iterator[Piece]:
+    """Where a Gram matrix is not exact enough, or splitting is too slow, Newton's method takes the rows."""
+    by_gram = problem.model.family.is_quadratic and problem.rows.width <= GRAM_UP_TO and not is_wide(problem)
+    if not (by_gram or splits(problem)):
         yield from (existence.examine(problem, piece) for piece in driver.solve(problem, last_resort=True))
         return
-    for piece in driver.solve(problem, by_gram=True):
+    for piece in driver.solve(problem, by_gram):
         yield piece
         if len(at := np.flatnonzero(~(piece.error <= problem.tol))):
-            (again,) = driver.solve(problem.part(piece.fold, at).quiet, last_resort=True)
-            yield replace(again, fold=piece.fold, at=at)
+            rest = problem.part(piece.fold, at).quiet
+            (again,) = driver.solve(rest, last_resort=True)
+            yield replace(existence.examine(rest, again), fold=piece.fold, at=at)
 
 
 def _ridge(problem: Problem) -> Iterator[Piece]:
@@ -79,6 +82,9 @@ def is_wide(problem: Problem) -> bool:
 def _first_attempt(problem: Problem) -> Iterable[Piece]:
     if not is_wide(problem):
         return _direct(problem, last_resort=False)
+    if problem.model.penalty.functions:  # the kernel needs a diagonal penalty, so all is left to `_retry`
+        problem.advance(problem.lams.size)
+        return []
     if _one_factor(problem) and problem.rows.width < NEARLY_SQUARE * np.count_nonzero(problem.weights):
         pieces = list(_direct(problem.quiet, last_resort=False))
         if sum(piece.error[0] <= problem.tol for piece in pieces) == len(problem.lams):
@@ -119,4 +125,5 @@ def _wide(problem: Problem) -> Iterator[Piece]:
 def _retry(problem: Problem, fold: int, at: np.ndarray) -> list[Piece]:
     better = recondition(problem.part(fold, at).quiet)
     pieces = (existence.examine(better, piece) for piece in _direct(better, last_resort=True))
-    return [replace(piece, fold=fold, at=at[piece.at], spread=None) for piece in pieces]
+    doubt = np.broadcast_to(better.basis and better.basis.doubt, len(at))
+    return [replace(p, fold=fold, at=at[p.at], spread=None, error=p.error + doubt[p.at]) for p in pieces]

@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from jaxreg.solvers import certificate
-from jaxreg.solvers.iterative.descent import Descent, Findings, Window
+from jaxreg.solvers.iterative.descent import Descent, Window
+from jaxreg.solvers.iterative.findings import Findings
 from jaxreg.solvers.iterative.planning import Plan
 from jaxreg.solvers.iterative.preconditioners import Kronecker
 from jaxreg.solvers.iterative.predictor import predict
@@ -60,6 +61,8 @@ def judge(
     resists = s.open & ~done & (jnp.arange(s.open.shape[1]) == s.open.argmax(axis=1, keepdims=True))
     singular = evidence.floor >= certificate.SINGULAR
     useless = resists & (~found.moved | (singular & scales.convex & (scales.flatness == 0)))
+    if found.point.minimum is not None:
+        useless |= resists & ~found.point.minimum.complete
     strikes = jnp.where(useless.any(axis=1), s.strikes + hessian.is_own, 0)
     ends = (strikes >= 3 * plan.chances) | (s.round >= MOST_ROUNDS)
     needs_precision = hessian.is_coarse & ((strikes >= 2).any() | (s.round >= COARSE_ROUNDS))
@@ -80,7 +83,7 @@ def following(s: State, plan: Plan, window: Window, found: Descent, drift: Array
     number = jnp.where(goes_on.any(), s.window + ended, plan.count)
 
     nearest, predicted, is_close = predict(
-        plan.lams[0], answers.known, answers.nodes, plan.windows[number], scales, found.pivots is None
+        plan.lams[0], answers.known, answers.nodes, plan.windows[number], scales, not window.has_prox
     )
     # No step would undo a shift of all outputs, and each prediction would magnify it.
     predicted = predicted.at[:, :, 0].set(scales.centred(predicted[:, :, 0]))
@@ -99,11 +102,15 @@ def following(s: State, plan: Plan, window: Window, found: Descent, drift: Array
         support = jax.tree.map(
             lambda a, b: jnp.where(afresh, a, b), support_of(theta, scales), pivots.support
         )
+    start, gain = s.start.at[:, :, 0].set(theta), s.gain
+    if point.minimum is not None:
+        start = start.at[:, :, 1].set(jnp.where(wide(strayed), 0, window.node(point)[1]))
+        gain = point.minimum.gain.max(axis=1, keepdims=True)
     rounds = jnp.where((done | failed).any(), jnp.minimum(s.round + 1, SHARED_ROUNDS), s.round + 1)
     return State(
         answers=answers,
         window=number,
-        start=jnp.where(moves_on[..., None], predicted, s.start.at[:, :, 0].set(theta)),
+        start=jnp.where(moves_on[..., None], predicted, start),
         is_guessed=ended & is_close & scales.convex,
         safe=safe,
         support=support,
@@ -114,16 +121,14 @@ def following(s: State, plan: Plan, window: Window, found: Descent, drift: Array
         is_tied=s.is_tied | verdict.ties,
         passes=s.passes + found.passes,
         needs_precision=verdict.needs_precision & ~ended,
+        gain=gain,
     )
 
 
 def _kept(
     old: Answers, plan: Plan, at: Array, window: Window, found: Descent, drift: Array, verdict: Verdict
 ) -> Answers:
-    point, refined = found.point, found.point.theta - found.point.step
-    node = (
-        (refined, -window.ridge * refined) if found.pivots is None else (point.theta, point.losses.gradient)
-    )
+    point, node = found.point, window.node(found.point)
     new = Answers(point.theta, verdict.error, drift, jnp.stack(node, axis=2), verdict.done & plan.is_node[at])
     once = at.at[1:].set(jnp.where(at[1:] == at[:-1], len(plan.is_node), at[1:]))  # padding repeats a cell
 
