@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve
+lazy from jax.scipy.linalg import cho_solve
 
 from jaxreg.regularizer import Regularizer
 from jaxreg.solvers.iterative import subproblem
