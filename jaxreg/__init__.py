@@ -1,5 +1,7 @@
 """Regularized regression on JAX: fast sweeps over λ, with every answer checked."""
 
+from jaxreg.support import import_time as _import_time  # noqa: F401
+
 # Names load on first use, so that `jaxreg --help` does not wait for JAX.
 lazy from jaxreg import estimators, formulas, plots, studies
 lazy from jaxreg.checking import GradientReport, check_gradient

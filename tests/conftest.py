@@ -1,8 +1,11 @@
+import logging
 import os
 from pathlib import Path
 
 import jax
 import pytest
+
+from jaxreg.design.cache.executables import LOADED
 
 jax.config.update("jax_num_cpu_devices", 4)  # for the tests of a mesh; the first stays the default
 # Compiling takes most of the tests' time. The processes that they start read these too.
@@ -11,20 +14,29 @@ os.environ["XLA_FLAGS"] = (os.environ.get("XLA_FLAGS", "") + QUICK_COMPILER).str
 
 
 @pytest.fixture(scope="session", autouse=True)
-def temporary_cache(tmp_path_factory):
-    """The processes that tests start keep their compiled programs out of the user's home folder."""
+def shared_programs(tmp_path_factory):
+    """The workers of one run, and the processes that they start, share a cache outside the user's home."""
+    own = tmp_path_factory.getbasetemp()
+    run = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    (folder := run / "jaxreg").mkdir(mode=0o700, exist_ok=True)
+    # Naming the folder also turns on JAX's own cache there, for the programs of the tests themselves.
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
+        patch.setenv("XDG_CACHE_HOME", str(run))
         yield
 
 
 @pytest.fixture(scope="session", autouse=True)
-def shared_programs(tmp_path_factory):
-    """Most of the tests' time goes into compiling, so the workers of one run share what they compile."""
-    own = tmp_path_factory.getbasetemp()
-    run = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
-    jax.config.update("jax_compilation_cache_dir", str(run / "xla"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+def loading_counts_as_compiling():
+    """A test that watches `jax.log_compiles` must see a new program, though another has left it on disk."""
+
+    def log(event, seconds, fun_name=None, **_):
+        if event == LOADED and jax.config.jax_log_compiles:
+            logging.getLogger("jax").warning("Compiling %s, or rather loading it", fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(log)
 
 
 @pytest.fixture(autouse=True)

@@ -8,24 +8,32 @@ from uuid import uuid4
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
+from jaxreg.design.cache.describing import Undescribable
+from jaxreg.design.cache.executables import Digested
+from jaxreg.design.cache.traces import digest_of
 from jaxreg.errors import InputError
-from jaxreg.model import Model
+from jaxreg.model import Model, is_traced
+from jaxreg.support.jax_internals import Jaxpr
 from jaxreg.support.ties import across_ties, can_tie
 from jaxreg.terms import Own
+
+HIGHEST_DERIVATIVE = 3  # that a job takes of a user's function
 
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
-class _Snapshot:
-    """Two are equal, and so share compiled programs, only if the same function still computes the same."""
+class _Snapshot(Digested):
+    """Two are equal, and so share compiled programs, only if their values and derivatives are the same.
+
+    Where a part is opaque, they must also come from the same function.
+    """
 
     function: Callable = field(compare=False)
-    identity: int
-    digest: bytes
-    program: ClosedJaxpr = field(compare=False)
+    identity: Any  # of an opaque function
+    program: Jaxpr = field(compare=False)
     branches: bool = False  # it is a loss or a smooth penalty in which autodiff can meet a tie
 
     def __call__(self, *arguments: Any) -> Array:
@@ -35,7 +43,7 @@ class _Snapshot:
         return (across_ties(self._as_traced) if self.branches else self._as_traced)(*cast)
 
     def _as_traced(self, *arguments: Any) -> Array:
-        return jaxpr_as_fun(self.program)(*arguments)[0]
+        return jax.core.eval_jaxpr(self.program, self.program.consts, *arguments)[0]
 
 
 def snapshot(model: Model, z: tuple[int, ...], y: tuple[int, ...], dtype: Any) -> Model:
@@ -92,9 +100,15 @@ def _trace(
             f"the {what} failed{' on one row' * ('z' in names)}, with float {given}: {cause} "
             "Write it with jax.numpy, and with jnp.where for a branch."
         ) from error
-    if any(isinstance(constant, jax.core.Tracer) for constant in traced.jaxpr.consts):
-        return _Snapshot(function, 0, uuid4().bytes, traced.jaxpr)  # under the caller's own transformation
-    digest = sha256(traced.lower().as_text().encode())
-    for constant in traced.jaxpr.consts:
-        digest.update(jax.device_get(jnp.asarray(constant)).tobytes())
-    return _Snapshot(function, id(getattr(function, "__func__", function)), digest.digest(), traced.jaxpr)
+    program = traced.jaxpr
+    if is_traced(program.consts):  # under the caller's own transformation
+        return _Snapshot(None, function, uuid4(), program)
+    # A trace shares the memory of a NumPy array, which its owner may write to later.
+    program = program.replace(consts=[c.copy() if isinstance(c, np.ndarray) else c for c in program.consts])
+    try:
+        return _Snapshot(digest_of(program, HIGHEST_DERIVATIVE), function, None, program)
+    except Undescribable:
+        values = sha256(traced.lower().as_text().encode())
+    for constant in program.consts:
+        values.update(jax.device_get(jnp.asarray(constant)).tobytes())
+    return _Snapshot(None, function, (id(getattr(function, "__func__", function)), values.digest()), program)
