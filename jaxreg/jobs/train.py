@@ -13,6 +13,7 @@ from jaxreg.design.placement import placed
 from jaxreg.errors import InputError, warn
 from jaxreg.inputs.arrays import read_count, read_nonnegative
 from jaxreg.inputs.folds import Folds, mean_and_error
+from jaxreg.inputs.own_penalty import examined
 from jaxreg.inputs.snapshot import snapshot
 from jaxreg.jobs.train_rows import read_rows, read_validation, require_function, split
 from jaxreg.jobs.train_scores import read_held_out
@@ -22,6 +23,7 @@ from jaxreg.training.driver import Descent, descend
 from jaxreg.training.entries import HeldOut
 from jaxreg.training.grid import read_decay_mask, read_grid, read_rule
 from jaxreg.training.outcome import judge
+from jaxreg.training.proximal import regularizer_of, without_slopes
 from jaxreg.training.starts import cost_at_zero, read_starts
 from jaxreg.training.tasks import Plan
 
@@ -103,11 +105,23 @@ def train(
     with placed(X, device, dtype, mesh) as placement:
         if placement.is_shared:  # each process would cut the loop into stretches by its own clock
             raise InputError("train runs in one process. Give a mesh of this process's devices only.")
+        regularizer = None
         if isinstance(model, Model):
-            model = snapshot(model, model.output_shape(data.y), data.y.shape[1:], placement.dtype)
+            n, outputs = data.X.shape[1], model.output_shape(data.y)
+            model = snapshot(model, outputs, data.y.shape[1:], placement.dtype)
+            model = examined(
+                model, (n, *outputs), placement.dtype, matrices=learning_rate is None and rule.plain
+            )
+            model, regularizer = without_slopes(model), regularizer_of(model, n, outputs)
+        if gradient is not None and regularizer is not None and regularizer.own is not None:
+            raise InputError(
+                "train cannot tell which slope your gradient takes on a kink of your penalty, and the prox "
+                "must replace that part. Leave out gradient."
+            )
         starts = read_starts(model, data, init, grid, placement)
         plan = Plan(
             model=model,
+            regularizer=regularizer,
             gradient=gradient,
             data=data,
             placement=placement,

@@ -12,8 +12,9 @@ from jax import Array, lax
 
 from jaxreg.design.compiling import compiled
 from jaxreg.training.objectives import Function, Objective
+from jaxreg.training.proximal import Proximal
 from jaxreg.training.stacks import over_folds
-from jaxreg.training.update import Rule, Setting, gradient_norm, update
+from jaxreg.training.update import Memory, Rule, Setting, begin, gradient_norm, update
 
 RUNNING, CONVERGED, DIVERGED, HALTED = 0, 1, 2, 3
 BLOWN_UP = 1e12  # times the cost's scale: beyond any passing overshoot, and well short of overflow
@@ -33,7 +34,7 @@ class Task:
     rule: Rule
     settings: Setting
     seeds: Any
-    kink: Any  # the slope of the L1 term for each w, per unit λ, or None
+    proximal: Proximal | None
     tol: Any  # or None
     least_scale: Any  # a rise in cost is judged against the first cost, or this if it is larger
     steps: Any
@@ -52,7 +53,7 @@ class Checked(NamedTuple):
 class State(NamedTuple):
     params: Any
     step: Array
-    optimizer: Any
+    memory: Memory
     checked: Checked
     first_cost: Array
     first_norm: Array
@@ -86,8 +87,9 @@ def start(task: Task, params: Any) -> State:
         zero, unknown = jnp.int32(0), jnp.full_like(setting.lam, jnp.nan)
         if isinstance(task.objective, Function) and (task.source is None or task.source.gradient is None):
             params = task.objective.at(draw.seed, zero).off_a_tie(params, task.rule.at(setting, zero).lam)
-        optimizer, checked = task.rule.transformation(setting).init(params), Checked(params, zero, unknown)
-        return State(params, zero, optimizer, checked, unknown, unknown, zero, zero, jnp.array(False))
+        params, memory = begin(task.rule, setting, task.proximal, params)
+        checked = Checked(params, zero, unknown)
+        return State(params, zero, memory, checked, unknown, unknown, zero, zero, jnp.array(False))
 
     state = over_folds(lambda task: _each(task, one, params), task)
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, leaf.dtype), state)  # a weak type would compile twice
@@ -203,7 +205,9 @@ def _check(
     run = _diverge_if(_blown_up(task, run, cost), run, step)
     if task.tol is None:
         return run
-    norm = gradient_norm(task.rule, task.rule.at(setting, step), task.kink, run.params, gradient)
+    norm = gradient_norm(
+        task.rule, task.rule.at(setting, step), task.proximal, run.params, run.memory, gradient
+    )
     first_norm = jnp.where(step == 0, norm, run.first_norm)
     met = jnp.isfinite(norm) & (norm <= task.tol * first_norm) & (step >= setting.settled)
     met &= run.status == RUNNING
@@ -215,9 +219,9 @@ def _move(
 ) -> State:
     """Take a step, unless the run has ended or the step leads to numbers that are not finite."""
     evaluate = partial(_evaluate, task, setting, draw, supplied=None, step=step)
-    now = task.rule.at(setting, step)
-    params, optimizer = update(
-        task.rule, now, task.kink, step, run.params, run.optimizer, cost, gradient, evaluate
+    now, batched = task.rule.at(setting, step), draw.rows is not None
+    params, memory = update(
+        task.rule, now, task.proximal, step, run.params, run.memory, cost, gradient, evaluate, batched
     )
     going, blown_up = (step < task.steps) & (run.status == RUNNING), _blown_up(task, run, cost)
     moderate = cost <= 2 * jnp.abs(run.first_cost) + task.least_scale
@@ -228,7 +232,7 @@ def _move(
     return run._replace(
         params=optax.tree.where(moves, params, run.params),
         step=run.step + moves,
-        optimizer=jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), optimizer, run.optimizer),
+        memory=jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), memory, run.memory),
     )
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.linalg import eigvalsh
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from jaxreg.inputs.arrays import Data
@@ -11,12 +12,20 @@ from jaxreg.model import Model
 LANCZOS_TOLERANCE = 1e-6  # the eigenvalue's own error is about the square of this
 
 
+def has_curvature_bound(model: Model) -> bool:
+    smooth = (own for own in model.penalty.functions if own.is_smooth)
+    return model.family.curvature_bound < np.inf and all(own.quadratic is not None for own in smooth)
+
+
 def curvature_bound(model: Model, data: Data, lam: Any, decay: Any) -> np.ndarray:
-    """A bound C on the curvature of J plus the decay, for a family with a `curvature_bound`.
+    """A bound C on the curvature of the smooth part of J plus the decay, where the model has one.
 
     Plain descent on all rows lowers J at every rate under 2/C, and 1/C guarantees the most.
     """
     strongest = model.penalty.multipliers(data.X.shape[1])[0].max()
+    strongest += sum(
+        own.scale * eigvalsh(own.quadratic)[-1] for own in model.penalty.functions if own.is_smooth
+    )
     data_term = model.family.curvature_bound * _largest_second_moment(data, model.intercept)
     bound = data_term + lam * strongest / data.weights.sum() + decay
     return np.where(bound > 0, bound, 1.0)  # with no curvature, any rate is safe

@@ -13,13 +13,15 @@ from jaxreg.families import FAMILIES
 from jaxreg.inputs.arrays import Data
 from jaxreg.inputs.folds import Folds
 from jaxreg.model import Model
+from jaxreg.regularizer import Regularizer
 from jaxreg.training import by_hand
 from jaxreg.training.cohort import Cohort, Member
 from jaxreg.training.grid import Grid
 from jaxreg.training.layouts import function_of, objectives_of, require_room_for_copies, rows_of, with_rows
 from jaxreg.training.loop import Task
 from jaxreg.training.objectives import Function, Objective
-from jaxreg.training.rates import curvature_bound
+from jaxreg.training.proximal import Proximal
+from jaxreg.training.rates import curvature_bound, has_curvature_bound
 from jaxreg.training.stacks import form_of
 from jaxreg.training.update import Rule
 
@@ -29,6 +31,7 @@ class Plan:
     """What every run of one call shares. A set of rows is a vector that says how often each one counts."""
 
     model: Any
+    regularizer: Regularizer | None  # if the steps need a prox
     gradient: Any
     data: Data
     placement: Placement
@@ -59,7 +62,7 @@ class Plan:
 
     def curvature(self, counts: np.ndarray) -> np.ndarray | None:
         """A bound for each setting, where it gives a safe learning rate."""
-        bounded = isinstance(self.model, Model) and self.model.family.curvature_bound < np.inf
+        bounded = isinstance(self.model, Model) and has_curvature_bound(self.model)
         if not bounded or not self.rule.plain or self._batch_size(counts):
             return None
         data = replace(self.data, weights=self.data.weights * counts)
@@ -82,6 +85,7 @@ class Plan:
             "record_params": record_params,
         }
         settings, sources = jax.tree.map(put, self.grid.settings), self._sources(sets)
+        regularizer = jax.tree.map(put, self.regularizer)
         between_steps = self.gradient is not None and not by_hand.is_traceable(sources[0], self.starts)
         alike: dict[tuple, list[Member]] = {}
         for fold, (counts, source) in enumerate(zip(sets, sources, strict=True)):
@@ -94,7 +98,7 @@ class Plan:
                 source=source,
                 validation=held_out[fold],
                 settings=settings if rates[fold] is None else settings._replace(rate=put(rates[fold])),
-                kink=self._kink(counts),
+                proximal=regularizer and Proximal(regularizer, put(self.data.weights @ counts)),
                 **shared,
             )
             alike.setdefault((batch_size, form_of(task)), []).append(Member(fold, task, counts, on_host))
@@ -143,13 +147,6 @@ class Plan:
             bounded = [name for name, family in FAMILIES.items() if family.curvature_bound < np.inf]
             raise InputError(
                 "a safe learning rate is known only for plain descent on all rows, and for the models "
-                f"{', '.join(bounded)}. Give learning_rate."
+                f"{', '.join(bounded)}; a smooth penalty of your own must be quadratic. Give learning_rate."
             )
         return 1 / curvature
-
-    def _kink(self, counts: np.ndarray) -> jax.Array | None:
-        model, data = self.model, self.data
-        if not isinstance(model, Model) or model.penalty.is_smooth:
-            return None
-        slopes = model.penalty.multipliers(data.X.shape[1])[1] / (data.weights @ counts)
-        return self.placement.put(slopes.reshape(-1, *[1] * len(model.output_shape(data.y))))

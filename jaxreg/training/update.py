@@ -1,4 +1,4 @@
-"""One step of one run: the optimizer's update, weight decay, and the kink of the L1 penalty."""
+"""One step of one run: the optimizer's update, weight decay, and any prox."""
 
 import re
 from collections.abc import Callable
@@ -12,6 +12,7 @@ from jax import Array
 from jax.lax import stop_gradient
 
 from jaxreg.model import Params
+from jaxreg.training.proximal import Proximal, Trail
 from jaxreg.training.schedules import chosen
 
 Evaluate = Callable[[Any], tuple[Array, Any]]  # parameters -> J and its gradient
@@ -65,57 +66,83 @@ def is_ready(optimizer: Any) -> bool:
     return not isinstance(optimizer, type) and hasattr(optimizer, "init") and hasattr(optimizer, "update")
 
 
+class Memory(NamedTuple):
+    optimizer: Any
+    trail: Trail | None  # with a prox
+
+
+def begin(rule: Rule, setting: Setting, proximal: Proximal | None, params: Any) -> tuple[Any, Memory]:
+    params, trail = (params, None) if proximal is None else proximal.start(params)
+    return params, Memory(rule.transformation(setting).init(params), trail)
+
+
 def update(
     rule: Rule,
     setting: Setting,
-    kink: Array | None,
+    proximal: Proximal | None,
     step: Array,
     params: Any,
-    state: Any,
+    memory: Memory,
     cost: Array,
     gradient: Any,
     evaluate: Evaluate,
-) -> tuple[Any, Any]:
-    """The next parameters and optimizer state. `kink` is the slope of the L1 term for each w, per unit λ.
+    batched: bool,
+) -> tuple[Any, Memory]:
+    """The next parameters, and what to remember. `proximal.py` explains the step with a prox."""
+    rate, lam, (state, trail) = rule.rate(setting, step), setting.lam, memory
 
-    With an L1 term, plain descent takes the proximal step, a soft threshold. That step would not end at
-    the minimizer under an optimizer that rescales the gradient. Any other optimizer therefore follows
-    the smallest subgradient, and a weight that would cross zero stops there.
-    """
-    rate = rule.rate(setting, step)
+    def changed(gradient: Any, evaluate: Evaluate) -> tuple[Any, Any]:
+        def cost_at(trial: Any) -> Array:
+            """J for a line search. Autodiff of this reads the slope from the same pass over the rows."""
+            value, slope = evaluate(stop_gradient(trial))
+            return value + optax.tree.vdot(slope, optax.tree.sub(trial, stop_gradient(trial)))
 
-    def project(moved: Any) -> Any:
-        if kink is None:
-            return moved
-        if rule.plain:
-            return Params(_shrink(moved.w, rate * setting.lam * kink), moved.b)
-        side = jnp.where(params.w == 0, -jnp.sign(gradient.w), jnp.sign(params.w))
-        return Params(jnp.where(moved.w * side > 0, moved.w, 0), moved.b)
+        return rule.transformation(setting).update(
+            gradient, state, params, value=cost, grad=gradient, value_fn=cost_at
+        )
 
-    def cost_at(trial: Any) -> Array:
-        """J for a line search. Autodiff of this reads the slope from the same single pass over the rows."""
-        trial = trial if rule.plain else project(trial)
-        value, slope = evaluate(stop_gradient(trial))
-        return value + optax.tree.vdot(slope, optax.tree.sub(trial, stop_gradient(trial)))
+    def applied(change: Any) -> Any:
+        if rule.takes_rate:
+            change = optax.tree.add_scale(change, -rate * setting.decay, weights_of(params, rule.decays))
+        return optax.apply_updates(params, change)
 
-    if kink is not None and rule.plain:
-        gradient = Params(gradient.w - setting.lam * kink * jnp.sign(params.w), gradient.b)
-    elif kink is not None:
-        gradient = _smallest_subgradient(gradient, params, setting.lam * kink)
-    change, state = rule.transformation(setting).update(
-        gradient, state, params, value=cost, grad=gradient, value_fn=cost_at
-    )
-    if rule.takes_rate:
-        change = optax.tree.add_scale(change, -rate * setting.decay, weights_of(params, rule.decays))
-    return project(optax.apply_updates(params, change)), state
+    if proximal is None or trail is None:
+        change, state = changed(gradient, evaluate)
+        return applied(change), Memory(state, None)
+
+    smooth, t = proximal.smooth(gradient, params, lam), trail.step(rate)
+    if (
+        batched
+    ):  # A ξ from one batch would follow its noise. This one averages it, once the rate falls below t.
+        subgradient, t = trail.subgradient, jnp.maximum(t, rate) if rule.plain else t
+    elif rule.plain:
+        subgradient, t = jnp.zeros_like(params.w), rate
+    else:
+        subgradient = proximal.subgradient(smooth, params, t, lam)
+
+    def landed(moved: Params) -> Params:
+        return Params(proximal.prox(moved.w + t * subgradient, t, lam), moved.b)
+
+    def after_prox(trial: Params) -> tuple[Array, Params]:
+        value, slope = evaluate(trial := landed(trial))
+        return value, proximal.residual(slope, trial, t, lam)
+
+    shown = Params(smooth.w + subgradient, smooth.b)
+    change, state = changed(shown, after_prox)
+    reached = landed(moved := applied(change))
+    subgradient = subgradient + (moved.w - reached.w) / t if batched else trail.subgradient
+    return reached, Memory(state, trail.extended(subgradient, change, shown))
 
 
-def gradient_norm(rule: Rule, setting: Setting, kink: Array | None, params: Any, gradient: Any) -> Array:
+def gradient_norm(
+    rule: Rule, setting: Setting, proximal: Proximal | None, params: Any, memory: Memory, gradient: Any
+) -> Array:
     """The size of what vanishes where the run comes to rest. Plain descent's decay is part of that."""
     if rule.plain:
         gradient = optax.tree.add_scale(gradient, setting.decay, weights_of(params, rule.decays))
-    if kink is not None:
-        gradient = _smallest_subgradient(gradient, params, setting.lam * kink)
+    if proximal is not None and memory.trail is not None:
+        step = memory.trail.step(rule.rate(setting, jnp.int32(0)))
+        gradient = proximal.residual(gradient, params, step, setting.lam)
     return optax.tree.norm(gradient)
 
 
@@ -143,12 +170,3 @@ def _is_layer(node: Any) -> bool:
     if type(node) not in (tuple, list) or len(node) != 2 or not all(isinstance(x, Array) for x in node):
         return False
     return node[1].ndim < min(node[0].ndim, 2)
-
-
-def _smallest_subgradient(gradient: Params, params: Params, slope: Array) -> Params:
-    """`gradient` counts sign(0) as 0. At w = 0 the L1 term can cancel up to `slope` of it."""
-    return Params(jnp.where(params.w == 0, _shrink(gradient.w, slope), gradient.w), gradient.b)
-
-
-def _shrink(values: Array, amount: Array) -> Array:
-    return values - jnp.clip(values, -amount, amount)
