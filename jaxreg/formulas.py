@@ -60,8 +60,10 @@ class _Point:
         known = np.broadcast_to(known, (len(self.X), *known.shape[1:]))
         if not self.s.all():  # a row of weight 0 is no row, even if its loss overflows
             self.X, self.y, known, self.s = (part[self.s != 0] for part in (self.X, self.y, known, self.s))
-        p = np.ones(len(self.w)) if penalty_weights is None else np.asarray(penalty_weights, np.float64)
-        self.strength = _by_row(p, np.ones_like(self.w)) * np.asarray(lam, np.float64)  # λ p_j
+        self.p = np.ones(len(self.w)) if penalty_weights is None else np.asarray(penalty_weights, np.float64)
+        self.lam = np.asarray(lam, np.float64)
+        strength = _by_row(self.p, np.ones_like(self.w))
+        self.strength = np.where(np.isinf(strength) & (self.w == 0), 0, strength) * self.lam  # λ p_j
         self.m, self.r, self.one = self.s.sum(), ratio, float(intercept)
         self.z = ((self.X @ self.w + self.one * b).T + known.T).T
 
@@ -79,7 +81,7 @@ class _Point:
 
     def gradient(self, slopes: Array) -> Pair:
         weighted = _by_row(self.s, slopes)
-        penalty = self.strength * (self.r * np.sign(self.w) + (1 - self.r) * self.w)
+        penalty = self.lam * elastic_net_gradient(self.w, self.r, self.p)
         return Pair((self.X.T @ weighted + penalty) / self.m, self.one * weighted.sum(axis=0) / self.m)
 
     def hessian(self, curvatures: Array) -> Array:
@@ -327,6 +329,35 @@ def huber_hessian(
     """L″ = 1 for |e| ≤ δ, and 0 beyond."""
     at = _Point(params, X, y, lam, weights, **options)
     return at.hessian(np.abs(at.z - at.y) <= delta)
+
+
+def elastic_net_gradient(w: Any, ratio: float = 0.0, weights: Any = None) -> Array:
+    """∂P/∂w = p [ r sign(w) + (1 − r) w ], which is 0 where w is, even if p is infinite."""
+    w = np.asarray(w, np.float64)
+    p = _by_row(np.ones(len(w)) if weights is None else np.asarray(weights, np.float64), np.ones_like(w))
+    return np.where(w == 0, 0, p) * (ratio * np.sign(w) + (1 - ratio) * w)
+
+
+def _groups(n: int, groups: Any, weights: Any) -> list[tuple[Array, float]]:
+    """The columns of each group, and its p_g, in the labels' sorted order."""
+    labels = np.arange(n) if groups is None else np.asarray(groups)
+    members = np.split(np.argsort(labels), np.cumsum(np.unique(labels, return_counts=True)[1])[:-1])
+    return list(zip(members, [len(m) ** 0.5 for m in members] if weights is None else weights, strict=True))
+
+
+def group_lasso_cost(w: Any, groups: Any = None, weights: Any = None) -> float:
+    """P = Σ_g p_g ‖w_g‖, where p_g is √(columns in g) unless given. J holds λ/m times it."""
+    w = np.asarray(w, np.float64)
+    return float(sum(p * np.linalg.norm(w[g]) for g, p in _groups(len(w), groups, weights) if w[g].any()))
+
+
+def group_lasso_gradient(w: Any, groups: Any = None, weights: Any = None) -> Array:
+    """∂P/∂w_g = p_g w_g / ‖w_g‖. Where a group is 0 it is the smallest subgradient, 0."""
+    w, gradient = np.asarray(w, np.float64), np.zeros(np.shape(w))
+    for g, p in _groups(len(w), groups, weights):
+        if w[g].any():
+            gradient[g] = p * w[g] / np.linalg.norm(w[g])
+    return gradient
 
 
 def normal_equation(X: Any, y: Any, lam: float, weights: Any = None, *, penalty_weights: Any = None) -> Pair:

@@ -42,11 +42,11 @@ class AutodiffTrial(Trial):
                 f"J has a kink at {wording.points(own.kinked, probes)}. Nothing was judged there."
             )
         if subgradient_slack(problem, probes).any():
-            self._notes.append("The L1 term has a kink at w = 0. Any subgradient was accepted there.")
+            self._notes.append("The penalty has a kink at w = 0. Any subgradient was accepted there.")
         self._errors["autodiff"] = self._gauge.of_slopes(comparison, slopes)
         if not self._trusted:
             self._convict("autodiff", self._locate(comparison))
         if not problem.built_in:  # only finite differences vouch for it
             comparison = replace(comparison, tolerance=slopes.reach(own.gradient))
-        terms = 1 if problem.model else 2  # a model's penalty is jaxreg's own
+        terms = 1 if problem.knows_penalty else 2
         self._sensitivities.append(sensitivities(comparison, problem, probes, own, terms))

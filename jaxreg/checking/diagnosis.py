@@ -126,7 +126,9 @@ class _Diagnosis:
         wrong = self.comparison.excess > DOUBT
         where, error = self._places(wrong.any(axis=(0, 1))), self.gauge.of_entries(self.comparison, wrong)
         if self.source != "cost" and subgradient_slack(self.problem, self.probes)[wrong].all():
-            message = "at w = 0 the L1 term lies outside ±λ/m: it is no subgradient"
+            message = (
+                "at w = 0 the penalty term is steeper than either side of its kink: it is no subgradient"
+            )
             return Finding("penalty_form", message, None, where, error=error)
         message = f"it is wrong{wording.when(wrong.any(axis=2), self.probes)}"
         if self.probes.saturated[wrong.any(axis=(1, 2))].all():

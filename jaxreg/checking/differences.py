@@ -71,7 +71,7 @@ class Differences:
         probes, last = self._probes, len(self._probes.lams) - 1
         first = int(np.argmax(probes.random))
         chosen = {(p, 0) for p in range(len(probes.points))} | {(first, k) for k in range(last + 1)}
-        if self._problem.model is None:
+        if not self._problem.knows_penalty:
             chosen |= {(int(p), last) for p in np.flatnonzero(~probes.saturated)}
         points, lams = np.array(sorted(chosen)).T
         return self.along(points, lams, self.unit * away_from_zero(rng, (len(points), len(self.unit))))

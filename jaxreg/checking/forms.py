@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxreg.checking.problem import Problem
+from jaxreg.formulas import group_lasso_cost, group_lasso_gradient
+from jaxreg.terms import GroupLasso
 
 MOST_INDICES = 64  # up to this many features, each is tried as the one index used for all
 
@@ -14,8 +16,20 @@ def wrong_forms(problem: Problem, points: np.ndarray, of_cost: bool) -> Iterator
     if problem.model is None:
         return
     penalty, w = problem.model.penalty, problem.as_matrix(points)[:, :-1]
-    n, r = w.shape[1], penalty.ratio
-    p = np.asarray(penalty.per_feature(n))[:, None]
+    n = w.shape[1]
+    p = np.asarray(penalty.per_feature(n))[:, None] if penalty.is_elementwise else np.ones((n, 1))
+
+    def padded(term: np.ndarray) -> np.ndarray:
+        return np.pad(np.broadcast_to(term, w.shape), [(0, 0), (0, 1), (0, 0)]).reshape(points.shape)
+
+    for group in (term.numbers(n) for term in penalty.of_kind(GroupLasso)):
+        for words, labels in {
+            "leaves out the groups' weights": group,
+            "takes all of w as one group": 0 * group,
+        }.items():
+            formula = group_lasso_cost if of_cost else group_lasso_gradient
+            found = np.array([formula(point, labels, np.ones(labels.max() + 1)) for point in w])
+            yield words, found[:, None] if of_cost else padded(found)
     if of_cost:
         for words, term in {"Σ w_j, not squared": w, "Σ |w_j|": np.abs(w), "Σ w_j²": w**2}.items():
             yield f"follows {words}", np.sum(p * term, axis=(1, 2))[:, None]
@@ -23,15 +37,15 @@ def wrong_forms(problem: Problem, points: np.ndarray, of_cost: bool) -> Iterator
         yield "follows ‖w‖, not squared", np.sqrt(np.sum(p * w**2, axis=(1, 2)))[:, None]
         return
 
-    def padded(term: np.ndarray) -> np.ndarray:
-        return np.pad(np.broadcast_to(term, w.shape), [(0, 0), (0, 1), (0, 0)]).reshape(points.shape)
-
-    right = r * np.sign(w) + (1 - r) * w
     yield "is a constant, as if the weights were not squared", padded(p)
     yield "follows sign(w), as for L1", padded(p * np.sign(w))
     yield "follows w, as for L2", padded(p * w)
     yield "follows |w|", padded(p * np.abs(w))
     yield "follows w², as in the cost", padded(p * w**2)
+    if not penalty.is_elastic_net:
+        return
+    r = penalty.ratio
+    right = r * np.sign(w) + (1 - r) * w
     yield "ignores the penalty weights", padded(right)
     yield "swaps the shares of L1 and L2", padded(p * ((1 - r) * np.sign(w) + r * w))
     yield "uses Σ w for every w[j]", padded(p * right.sum(axis=1, keepdims=True))
@@ -44,5 +58,6 @@ def wrong_forms(problem: Problem, points: np.ndarray, of_cost: bool) -> Iterator
 def intercept_cost(problem: Problem, points: np.ndarray) -> np.ndarray:
     """What a model's cost would gain, per unit of λ, if b were penalized like a weight: (points, 1)."""
     assert problem.model is not None
-    r, b = problem.model.penalty.ratio, points[:, problem.intercepts]
+    penalty, b = problem.model.penalty, points[:, problem.intercepts]
+    r = penalty.ratio if penalty.is_elastic_net else float(not penalty.is_smooth)
     return np.sum(r * np.abs(b) + (1 - r) / 2 * b**2, axis=1, keepdims=True) / problem.m

@@ -11,11 +11,15 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Layout:
-    """Leaf i has the name `names[i]`, the shape `shapes[i]` and the entries `spans[i]` of the vector."""
+    """Leaf i has the name `names[i]`, the shape `shapes[i]` and the entries `spans[i]` of the vector.
+
+    The entries `held` by a weight of inf are 0, in a point and in a gradient.
+    """
 
     tree: Any
     names: tuple[str, ...]
     shapes: tuple[tuple[int, ...], ...]
+    held: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, params: Any) -> Self:
@@ -31,6 +35,10 @@ class Layout:
     def size(self) -> int:
         return self.spans[-1].stop
 
+    @cached_property
+    def free(self) -> np.ndarray:
+        return ~np.isin(np.arange(self.size), self.held)
+
     def is_vector_like(self, values: Any) -> bool:
         """Whether these parameters and `values` are both n numbers in a row, as an array, list or tuple."""
         numbers = [0.0] * self.size
@@ -38,9 +46,11 @@ class Layout:
         return self in rows and self.of(values) in rows
 
     def pack(self, params: Any) -> np.ndarray:
-        return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(params)], dtype=np.float64)
+        vector = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(params)], dtype=np.float64)
+        return np.where(self.free, vector, 0) if self.held else vector
 
     def unpack(self, vector: Any) -> Any:
+        vector = vector * self.free if self.held else vector
         leaves = [vector[span].reshape(shape) for span, shape in zip(self.spans, self.shapes, strict=True)]
         return jax.tree.unflatten(self.tree, leaves)
 

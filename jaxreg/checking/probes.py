@@ -53,7 +53,7 @@ def choose_probes(problem: Problem, evaluate: Evaluator, rng: np.random.Generato
     else:
         labelled, unit = _from_the_data(problem, evaluate, draws, rng)
     labels = np.array([label for label, _ in labelled])
-    points = problem.rounded([point for _, point in labelled])
+    points = problem.rounded([point * problem.layout.free for _, point in labelled])
     lams = _choose_lams(problem, evaluate, points[labels == "random"], unit)
     cost, gradient = evaluate(np.repeat(points, len(lams), axis=0), np.tile(lams, len(points)))
     shape = len(points), len(lams)
@@ -84,6 +84,10 @@ def _from_the_data(
         return X @ point[:-1].astype(X.dtype) + point[-1]
 
     random = problem.as_matrix(draws) * unit
+    if model.bounds is not None:  # a user's penalty may be defined on one side of 0 only
+        lower, upper = (side.reshape(-1, 1) for side in model.bounds)
+        w = random[:, :-1]
+        w[...] = np.where(lower >= 0, np.abs(w), np.where(upper <= 0, -np.abs(w), w))
     for point in random:
         point[:-1] /= max(1, np.max(np.abs(predictor(point) - point[-1]) / z_unit) / MILD)
     steep, far = (np.abs(predictor(point)) / z_unit for point in random[:2])
@@ -163,7 +167,7 @@ def _choose_lams(problem: Problem, evaluate: Evaluator, points: np.ndarray, unit
         return np.zeros(1)
     trial, point = problem.lam or 1.0, points[0]
     costs, (data, total) = evaluate(np.array([point, point]), [0, trial])
-    if problem.model is None:
+    if problem.model is None or not problem.model.penalty.is_elastic_net:
         slope = problem.layout.by_leaf(np.max, np.abs(total - data)) / trial
     else:  # b counts as if it were penalized, since in the candidate it may be
         penalty, size = problem.model.penalty, problem.as_matrix(np.abs(point))

@@ -1,6 +1,7 @@
 """The checked inputs of a gradient check."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,8 +13,10 @@ from jaxreg.checking.signatures import ignoring_rows, takes
 from jaxreg.errors import InputError
 from jaxreg.inputs.arrays import read_data, read_nonnegative, read_numbers
 from jaxreg.model import Model, Params
+from jaxreg.penalties import Penalty
 from jaxreg.support.frames import numeric, require_aligned
 from jaxreg.support.limits import require_memory
+from jaxreg.terms import Own
 
 BYTES_PER_PARAMETER = 3000  # about a dozen float64 arrays, each over some thirty probes
 FEW = 32  # entries that are worth differencing one by one
@@ -50,7 +53,12 @@ class Problem:
 
     @property
     def built_in(self) -> bool:
-        return type(self.function) is Model and self.function.family.is_built_in
+        return type(self.function) is Model and self.function.family.is_built_in and self.knows_penalty
+
+    @property
+    def knows_penalty(self) -> bool:
+        """Whether J is a model's whose penalty is jaxreg's own, so that its slope and its kinks are known."""
+        return self.model is not None and not self.model.penalty.of_kind(Own)
 
     @property
     def rows(self) -> int:
@@ -128,6 +136,7 @@ def read_problem(
     if strength.ndim:
         raise InputError("lam is a list. Give one number: the check adds other values by itself.")
     model = function if isinstance(function, Model) else None
+    penalty = function if isinstance(function, Penalty) else model and model.penalty
     left_out = X is ... and y is ...
     X, y = (None if part is ... else part for part in (X, y))
     alone = model is None and takes(function, 1) and (left_out or not takes(function, 4))
@@ -162,6 +171,9 @@ def read_problem(
         weights = None if weights is None else _cast(read_nonnegative(weights, "weights"), dtype, "weights")
         template = params = jax.tree.map(lambda leaf: read_numbers(leaf, "params"), params)
     layout = Layout.of(template)
+    if penalty:
+        held = np.repeat(penalty.held(layout.shapes[0][0]), math.prod(layout.shapes[0][1:]))
+        layout = replace(layout, held=tuple(np.flatnonzero(held).tolist()))
     if layout.size == 0:
         raise InputError("params has no entries. Give at least one number to differentiate by.")
     require_memory(

@@ -5,14 +5,18 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 Verdict = Literal["pass", "fail", "inconclusive"]
-Reference = Literal["autodiff", "finite differences"]
+Reference = Literal["autodiff", "finite differences", "rival answers"]
 DIRECTION = "a random direction"  # stands for the entry where only a slope was measured
+OBJECTIVE = "step·value(v) + ½‖v − w‖²"  # stands for the entry in the error of a prox
 Kind = Literal[
     "data_scale",
     "penalty_scale",
     "penalty_form",
     "intercept_penalized",
     "offset_missing",
+    "prox_scale",
+    "prox_form",
+    "not_smooth",
     "coordinate",
     "not_finite",
     "raised",
@@ -48,7 +52,7 @@ class Discrepancy:
 class Finding:
     """One mistake. `factor` is yours ÷ right, and `where` names entries ("w[3]") or whole leaves ("w").
 
-    `source` is what holds the mistake: your "gradient" or "cost", "autodiff", or "formulas".
+    `source` holds the mistake: your "gradient", "cost", "prox" or "penalty"; "autodiff"; or "formulas".
     `error` is its size, unless the source gave no numbers.
     """
 
@@ -73,8 +77,8 @@ class GradientReport:
     """The verdict and its grounds. It is truthy only on a pass, so a test can `assert` it.
 
     `sensitivity` is the smallest relative error in any term that the check would have seen.
-    `odd_one_out` is the source that the others contradict, if there is one: "gradient", "cost",
-    "autodiff", "formulas" or "finite differences". `lams` and `points` are where they were compared.
+    `odd_one_out` is the source that the others contradict, if there is one: that of a finding, or
+    "finite differences". `lams` and `points` are where they were compared.
     `reference` gave the right values. `error` is the largest finding's, or else the largest difference seen.
     """
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxreg.checking.autodiff import Evaluator
 from jaxreg.checking.probes import Probes, away_from_zero
 from jaxreg.checking.problem import Problem
+from jaxreg.terms import GroupLasso
 
 DOUBT = 16  # a difference within one tolerance passes, one beyond this many fails, and between is neither
 KINK = 1e3  # a jump in the gradient of this many tolerances, over a few units in the last place, is a kink
@@ -50,7 +51,7 @@ def allow_rounding(
         size = size + np.abs(probes.gradient - data) + b_penalty
 
     nudge = 4 * eps * (np.abs(probes.points) + probes.unit) * away_from_zero(rng, probes.points.shape)
-    lam = probes.lams[0 if problem.model else -1]  # a model's penalty has only the kink known below
+    lam = probes.lams[0 if problem.knows_penalty else -1]  # then its only kinks are those allowed for below
     _, sides = evaluate(np.concatenate([probes.points + nudge, probes.points - nudge]), lam)
     jump = problem.pooled(np.subtract(*np.split(sides, 2)), probes.unit)[:, None]
     kinked = (jump > KINK * relative * size).any(axis=(1, 2)) & (problem.traced and not problem.built_in)
@@ -70,13 +71,18 @@ def cost_sizes(probes: Probes) -> np.ndarray:
 
 
 def subgradient_slack(problem: Problem, probes: Probes) -> np.ndarray:
-    """At w_j = 0, any slope within ±λ r p_j / m is right for the L1 term."""
+    """At w_j = 0, any slope within ±λ r p_j / m is right for L1. A group that is all 0 adds its p_g."""
     if problem.model is None:
         return np.zeros_like(probes.gradient)
-    penalty = problem.model.penalty
-    p = np.append(penalty.per_feature(problem.X.shape[1]), 0)[:, None]
-    at_zero = (p * problem.as_matrix(probes.points == 0)).reshape(probes.points.shape)
-    return at_zero[:, None] * probes.lams[:, None] * penalty.ratio / problem.m
+    penalty, n = problem.model.penalty, problem.X.shape[1]
+    zeros = problem.as_matrix(probes.points == 0)[:, :-1]
+    slopes = penalty.multipliers(n)[1][:, None] * zeros
+    for term in penalty.of_kind(GroupLasso):
+        group = term.numbers(n)
+        used = np.array([np.bincount(group, ~zero.all(axis=1))[group] for zero in zeros])
+        slopes = slopes + (term.radii(n) * (used == 0))[..., None]
+    at_zero = np.pad(slopes, [(0, 0), (0, 1), (0, 0)]).reshape(probes.points.shape)
+    return at_zero[:, None] * probes.lams[:, None] / problem.m
 
 
 def precision_of_model(problem: Problem, probes: Probes, evaluate: Evaluator) -> float:

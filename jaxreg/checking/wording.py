@@ -26,14 +26,14 @@ def wrong_scale(term: str, factor: float, m: float, source: str, places: list[st
     symbol = "λ" if term == "penalty" else "1"
     before, after = familiar_factors(m).get(factor, (_number(factor), "/m"))
     found = before + ("" if symbol == "1" and before not in ("", "−") else symbol) + after
-    subject = f"the {term} term{f' of {listed(places)}' if places else ''} {_off_by(factor, m)}"
+    subject = f"the {term} term{f' of {listed(places)}' if places else ''} {off_by(factor, m)}"
     if factor == 0 or source == "cost":  # a cost's coefficient may also hold a ½
         return subject
     return f"{subject}: {symbol}/m expected, {found} found"
 
 
 def wrong_entries(places: list[str], term: str, factor: float | None, m: float) -> str:
-    detail = "is wrong" if factor is None else _off_by(factor, m)
+    detail = "is wrong" if factor is None else off_by(factor, m)
     return f"at {listed(places)}, the {term} {detail}"
 
 
@@ -56,13 +56,13 @@ def listed(places: list[str], most: int = 6) -> str:
     return ", ".join(places[:most]) + rest
 
 
-def _off_by(factor: float, m: float) -> str:
+def off_by(factor: float, m: float) -> str:
     if factor == 0:
         return "is missing"
     if factor == -1:
         return "has the wrong sign"
     if factor < 0:
-        return f"has the wrong sign and {_off_by(-factor, m)}"
+        return f"has the wrong sign and {off_by(-factor, m)}"
     size = max(factor, 1 / factor)
     times = f"m = {m:g} times" if np.isclose(size, m, rtol=1e-12) and m > 2 else f"{_number(size)}×"
     return f"is {times} too {'large' if factor > 1 else 'small'}"

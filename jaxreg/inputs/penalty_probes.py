@@ -24,7 +24,7 @@ def _random(shape: tuple[int, ...], dtype: Any, seed: int) -> Array:
     return jnp.asarray((draws.T * SIZES).T, dtype)
 
 
-def _allowance(dtype: Any) -> float:
+def allowance(dtype: Any) -> float:
     return float(jnp.finfo(dtype).eps) ** 0.6
 
 
@@ -33,7 +33,7 @@ def is_convex(value: Callable, shape: tuple[int, ...], dtype: Any) -> Array:
     a, b = _random(shape, dtype, 0), _random(shape, dtype, 1)
     ends = jnp.concatenate([a, a, a, a]), jnp.concatenate([b, 0 * a, 2 * a, a + b / 10])
     left, right, middle = jax.vmap(jax.vmap(value))(jnp.stack([*ends, (ends[0] + ends[1]) / 2]))
-    return ~(2 * middle > left + right + _allowance(dtype) * (jnp.abs(left) + jnp.abs(right))).any()
+    return ~(2 * middle > left + right + allowance(dtype) * (jnp.abs(left) + jnp.abs(right))).any()
 
 
 def kink(value: Callable, shape: tuple[int, ...], dtype: Any) -> Array:
@@ -58,7 +58,7 @@ def kink(value: Callable, shape: tuple[int, ...], dtype: Any) -> Array:
         bracket, (changes, sizes) = jax.tree.map(
             jnp.transpose, lax.scan(narrow, jnp.array([-2.7183, 3.1416], dtype), length=rounds)
         )
-        jumps = (changes[-1] > 0.8 * changes[-2]) & (changes[-1] > _allowance(dtype) ** 0.5 * sizes[-1])
+        jumps = (changes[-1] > 0.8 * changes[-2]) & (changes[-1] > allowance(dtype) ** 0.5 * sizes[-1])
         size = jnp.abs(bracket).min() * (bracket[0] * bracket[1] > 0) * jnp.abs(direction).max()
         return jnp.where(jumps, size, jnp.nan)
 
@@ -121,8 +121,8 @@ def rival(
         tried = lax.map(lambda d: jax.vmap(lambda t: objective(within(v + t * d)))(moves), directions)
         # Rounding may leave the answer just outside a constraint, where the value is infinite.
         own = jnp.where(jnp.isposinf(value(v)), objective(v * (1 - 64 * jnp.finfo(dtype).eps)), objective(v))
-        lower, scale = jnp.nanmin(tried), jnp.abs(own) + _allowance(dtype) ** 0.5 * jnp.sum(w**2)
-        gain = jnp.where(jnp.isposinf(own), 0, (own - lower) / scale - _allowance(dtype))
+        lower, scale = jnp.nanmin(tried), jnp.abs(own) + allowance(dtype) ** 0.5 * jnp.sum(w**2)
+        gain = jnp.where(jnp.isposinf(own), 0, (own - lower) / scale - allowance(dtype))
         return Rival(jnp.where(jnp.isfinite(v).all(), gain, jnp.inf), size, step, own, lower)
 
     w, sizes = jnp.repeat(_random(shape, dtype, 5), len(STEPS), axis=0), np.repeat(SIZES, len(STEPS))

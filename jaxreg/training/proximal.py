@@ -1,8 +1,9 @@
 """A prox and bounds under any optimizer.
 
-The optimizer is shown ∇f + ξ, where f is the smooth part of J and ξ is a subgradient of the rest, and proposes
-a change d. The next w is prox(w + d + t ξ) with the step t. Whatever t is, and however the optimizer rescales,
-a run can then rest only where ∇f + ξ = 0. For plain descent at the rate t, this is the proximal gradient step.
+The optimizer is shown ∇f + ξ, where f is the smooth part of J and ξ is a subgradient of the rest, and
+proposes a change d. The next w is prox(w + d + t ξ), with the step t. Whatever t is, and however the
+optimizer rescales, a run can then rest only where ∇f + ξ = 0. For plain descent at the rate t, this is the
+proximal gradient step.
 """
 
 from collections.abc import Callable
