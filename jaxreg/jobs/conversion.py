@@ -1,15 +1,16 @@
 """The same penalty, in the terms of other libraries."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxreg.errors import InputError
 from jaxreg.inputs.arrays import listing, read_nonnegative, read_numbers, read_weights
 from jaxreg.model import Model
-from jaxreg.penalties import elastic_net
+from jaxreg.penalties import Penalty, elastic_net, group_lasso, l2
 from jaxreg.support.frames import require_aligned
+from jaxreg.terms import ElasticNet, GroupLasso, key_of
 
 # The models for which each library minimizes the same loss.
 _MODELS = {
@@ -17,6 +18,20 @@ _MODELS = {
     "glmnet": ("linear", "logistic", "softmax", "poisson"),
     "glum": ("linear", "logistic", "poisson"),
 }
+
+
+class _Mixture(NamedTuple):
+    """`scale` times an elastic net. If it is `multi_task`, a norm over the outputs stands for each |w|."""
+
+    scale: float
+    ratio: float
+    weights: Any
+    multi_task: bool
+
+    def penalty(self, ratio: float) -> Penalty:
+        if not (self.multi_task and ratio):
+            return elastic_net(ratio, self.weights)
+        return ratio * group_lasso() + (1 - ratio) * l2() if ratio < 1 else group_lasso()
 
 
 def convert_lam(
@@ -36,11 +51,13 @@ def convert_lam(
     which depends on the spread of y, and for scikit-learn's softmax, which depends on the number of classes.
 
     scikit-learn's arguments are for `Ridge` (linear, L2), `ElasticNet` (linear, otherwise),
-    `LogisticRegression`, `PoissonRegressor`, `GammaRegressor` or `TweedieRegressor`.
+    `MultiTaskElasticNet` (linear, `group_lasso()`), `LogisticRegression`, `PoissonRegressor`,
+    `GammaRegressor` or `TweedieRegressor`.
     """
     require_aligned(y=y, weights=weights)
     library, lam, m = _read_library(to, model), read_nonnegative(lam, "lam"), _read_rows(m)
-    r, p = model.penalty.ratio, model.penalty.weights
+    mixture = _read_mixture(model, library)
+    lam, r, p = mixture.scale * lam, mixture.ratio, mixture.weights
     arguments: dict[str, Any]
     if library == "glmnet":
         k = r + (1 - r) * _ridge_scale(library, model, y, weights) if r < 1 else 1.0
@@ -63,9 +80,10 @@ def convert_lam(
             "and convert with standardize=False."
         )
     else:
-        arguments = _to_scikit_learn(lam, model, m, _ridge_scale(library, model, y, weights))
+        arguments = _to_scikit_learn(lam, model, mixture, m, _ridge_scale(library, model, y, weights))
     if not model.intercept:
         arguments["intercept" if library == "glmnet" else "fit_intercept"] = False
+    arguments |= _limits(model, library, mixture)
     return {name: _plain(value) for name, value in arguments.items()}
 
 
@@ -74,8 +92,8 @@ def recover_lam(
 ) -> dict[str, Any]:
     """The inverse of `convert_lam`: the `model` and `lam` that give the penalty of a library's `arguments`.
 
-    The share of L1 is read from `arguments`, where they have one. All else stays as in `model`. Where the
-    arguments ask to standardize, the result has `standardize=True` too.
+    The share of L1 and any bounds are read from `arguments`, where they have them. All else stays as in
+    `model`. Where the arguments ask to standardize, the result has `standardize=True` too.
     """
     library = _read_library(library, model)
     strength, share = {"glmnet": ("lambda", "alpha")}.get(library, ("alpha", "l1_ratio"))
@@ -88,22 +106,64 @@ def recover_lam(
             given[strength] = read_nonnegative(1 / np.asarray(given["C"], dtype=float), "1/C")
     if strength not in given:
         raise InputError(f"the arguments have no {strength!r}. Give a dict with {library}'s {strength}.")
-    r = elastic_net(given.get(share, model.penalty.ratio)).ratio
-    if share in given and r < 1:
-        r /= r + (1 - r) / _ridge_scale(library, model, y, weights)
-    model = replace(model, penalty=elastic_net(r, model.penalty.weights))
-    unit = convert_lam(1.0, library, model=model, m=m, y=y, weights=weights)[strength]
+    mixture = _read_mixture(model, library)
+    if share in given:
+        if (r := elastic_net(given[share]).ratio) < 1:
+            r /= r + (1 - r) / _ridge_scale(library, model, y, weights)
+        model = replace(model, penalty=mixture.penalty(r))
+    unit = convert_lam(1.0, library, model=replace(model, bounds=None), m=m, y=y, weights=weights)[strength]
     if library == "scikit-learn" and model.name == "linear" and share in given:
         unit = 1 / m  # ElasticNet, even at l1_ratio=0, averages the loss that Ridge sums
+    sides = [given.get(f"{side}.limits", given.get(f"{side}_bounds")) for side in ("lower", "upper")]
+    if given.get("positive") or any(side is not None for side in sides):
+        model = replace(model, bounds=(0, None) if given.get("positive") else sides)
     lam = read_nonnegative(given[strength], strength)
     scaling = {"standardize": True} if given.get("standardize") or given.get("scale_predictors") else {}
     return {"model": model, "lam": _plain(lam / unit if unit else 0 * lam), **scaling}
 
 
-def _to_scikit_learn(lam: np.ndarray, model: Model, m: float, ridge_scale: float) -> dict[str, Any]:
-    if model.penalty.weights is not None:
+def _read_mixture(model: Model, library: str) -> _Mixture:
+    penalty, nets = model.penalty, model.penalty.of_kind(ElasticNet)
+    norms = [term for term in penalty.of_kind(GroupLasso) if term.partition is None and term.weights is None]
+    is_known = len(nets) + len(norms) == len(penalty.terms) and len({key_of(t.weights) for t in nets}) <= 1
+    if norms:
+        is_known &= (library, model.name) == ("scikit-learn", "linear") and all(t.is_smooth for t in nets)
+    if not is_known:
+        raise InputError(
+            f"{model!r} cannot be converted to {library}. Use l1, l2, their sums and multiples with one set "
+            "of weights, or for scikit-learn linear(group_lasso())."
+        )
+    weights = nets[0].weights if nets else None
+    if weights is not None and np.isinf(weights).any():
+        raise InputError(
+            "a weight of inf cannot be converted. Drop its column from X, and the weight with it."
+        )
+    scale = sum(term.scale for term in penalty.terms)
+    kinked = sum(term.scale * term.ratio for term in nets) + sum(term.scale for term in norms)
+    return _Mixture(scale, kinked / scale if scale else 0.0, weights, bool(norms))
+
+
+def _limits(model: Model, library: str, mixture: _Mixture) -> dict[str, Any]:
+    if model.bounds is None:
+        return {}
+    lower, upper = model.bounds
+    if library == "glmnet" and (lower <= 0).all() and (upper >= 0).all():
+        return {"lower.limits": lower.copy(), "upper.limits": upper.copy()}
+    is_positive = not lower.any() and np.isinf(upper).all()
+    if (library, model.name) == ("scikit-learn", "linear") and is_positive and not mixture.multi_task:
+        return {"positive": True}
+    raise InputError(
+        f"the bounds of {model!r} cannot be converted to {library}. glmnet takes bounds that allow 0, and "
+        "scikit-learn's Ridge and ElasticNet take (0, None). Convert the model without its bounds."
+    )
+
+
+def _to_scikit_learn(
+    lam: np.ndarray, model: Model, mixture: _Mixture, m: float, ridge_scale: float
+) -> dict[str, Any]:
+    if mixture.weights is not None:
         raise InputError("scikit-learn has no per-feature penalty weights. Convert to glum or glmnet.")
-    r = model.penalty.ratio
+    r = mixture.ratio
     k = r + (1 - r) * ridge_scale
     summed = model.classifies or (model.name == "linear" and not r)  # the others average the loss
     arguments = {"alpha": k * lam / (1 if summed else m)} | ({"l1_ratio": r / k} if r else {})
