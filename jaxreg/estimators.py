@@ -19,7 +19,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxreg.errors import InputError
 from jaxreg.families import CUSTOM, FAMILIES, PARAMETERS, make_family
-from jaxreg.frontend.choices import choose_model, with_penalty
+from jaxreg.frontend.choices import choose_model
+from jaxreg.frontend.penalty_choices import Features, PenaltyChoice
 from jaxreg.inputs.arrays import by_name, only_used, read_data, read_features, read_weights
 from jaxreg.jobs.fit import fit
 from jaxreg.jobs.sweep import sweep
@@ -66,7 +67,7 @@ class _PenaltyParameter:
         given, fitted = vars(estimator)["penalty"], vars(estimator).get("fit_")
         if fitted is None or fitted.model.penalty.name != "l1" or given == "l1":
             return given
-        return _Lasso(**vars(fitted.model.penalty))
+        return _Lasso._of(*fitted.model.penalty.terms)
 
     def __set__(self, estimator: Any, value: Any) -> None:
         vars(estimator)["penalty"] = value
@@ -81,6 +82,7 @@ class _Estimator(BaseEstimator):
     model: Any = None
     penalty: Any = _PenaltyParameter()
     l1_ratio: float | None = None
+    bounds: Any = None
     fit_intercept: bool = True
     standardize: bool = False
     lams: Any = None
@@ -149,16 +151,16 @@ class _Estimator(BaseEstimator):
         else:
             make_family(CUSTOM.name, parameters)  # they go with a model's name
             model = self.model or default
-        name = given = vars(self)["penalty"]
-        if isinstance(name, Penalty):
-            model, name = replace(model, penalty=name), None
-        elif not isinstance(name, str | None):
+        penalty = vars(self)["penalty"]
+        if not isinstance(penalty, str | Penalty | None):
             raise InputError(
-                f"penalty is {name!r}. Give 'l2', 'l1', 'elasticnet' or one such as jaxreg.l1()."
+                f"penalty is {penalty!r}. Give 'l2', 'l1', 'elasticnet' or one such as jaxreg.l1(), "
+                "or wrap a function of w in jaxreg.Penalty."
             )
-        if name == "elasticnet" or (given is None and self.l1_ratio is not None):
-            name = "elastic-net"
-        return with_penalty(model, name, self.l1_ratio, intercept=self.fit_intercept)
+        if penalty == "elasticnet" or (penalty is None and self.l1_ratio is not None):
+            penalty = "elastic-net"
+        model = model if self.bounds is None else replace(model, bounds=self.bounds)
+        return PenaltyChoice(penalty, self.l1_ratio, intercept=self.fit_intercept).applied(model, Features())
 
     def _family(self, default: Model) -> Any:
         """For the tags, which must not raise: a family, or the class of one."""
@@ -208,8 +210,9 @@ class Regressor(RegressorMixin, _Estimator):
     Args:
         model: "linear" (the default), "binomial", "poisson", "gamma", "negative_binomial" with `theta`,
             "tweedie" with `power`, "huber" with `delta`, or a `Model`.
-        penalty: "l2", "l1", "elasticnet" with `l1_ratio`, or one such as `jaxreg.l1(weights)`. None keeps
-            the model's own, which is L2 unless it is a `Model` that says otherwise.
+        penalty: "l2", "l1", "elasticnet" with `l1_ratio`, or a `Penalty`, such as `group_lasso(labels)`.
+            None keeps the model's own, which is L2 unless it is a `Model` that says otherwise.
+        bounds: (lower, upper) on the weights, as for a `Model`. None keeps the model's own.
         criterion: the `score` of `sweep`, by which λ is chosen.
         one_se: take the largest λ within one standard error of the best.
         random_state: seeds the shuffle into folds.

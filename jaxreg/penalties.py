@@ -83,6 +83,15 @@ class Penalty:
     def with_own(self, change: Callable[[Own], Own]) -> Penalty:
         return Penalty._of(*(change(term) if isinstance(term, Own) else term for term in self.terms))
 
+    def with_default_groups(self, labels: Any) -> Penalty:
+        """With these groups in a `group_lasso()` that was given neither groups nor weights."""
+        if any(term.groups is not None or term.weights is not None for term in self.of_kind(GroupLasso)):
+            return self
+        groups = _read_groups(labels)[1]
+        return Penalty._of(
+            *(replace(t, groups=groups) if isinstance(t, GroupLasso) else t for t in self.terms)
+        )
+
     def check_columns(self, n: int, names: Any) -> None:
         """Raise unless whatever is given for each column fits these."""
         for term in self.terms:

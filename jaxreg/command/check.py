@@ -12,9 +12,12 @@ lazy import numpy as np
 from jaxreg.command.options import MODEL, OUTPUT, DataOptions, FileOptions, ModelOptions, grouped, option
 from jaxreg.errors import InputError
 lazy from jaxreg.checking import check_gradient
-lazy from jaxreg.command.loading import load_rows
+lazy from jaxreg.checking.penalty import stated_columns
+lazy from jaxreg.command.loading import load_rows, penalty_choice
 lazy from jaxreg.frontend import choices
+lazy from jaxreg.frontend.penalty_choices import Features
 lazy from jaxreg.model import Model
+lazy from jaxreg.penalties import Penalty
 lazy from jaxreg.support.user_code import load_object
 lazy from jaxreg.tables.dataset import Dataset, load_dataset
 
@@ -32,7 +35,10 @@ class CheckedModel(ModelOptions):
 @grouped
 def check(
     function: Annotated[
-        str, typer.Argument(metavar="FILE.py:FUNCTION", help="The gradient, a function (params, X, y, lam).")
+        str,
+        typer.Argument(
+            metavar="FILE.py:FUNCTION", help="The gradient, a function (params, X, y, lam), or a Penalty."
+        ),
     ],
     data: DataOptions,
     model: CheckedModel,
@@ -58,14 +64,22 @@ def check(
             None if spec is None else _load(spec) for spec in (function, cost, params)
         )
         named = _load(model.model) if params and model.model and ":" in model.model else None
-        if named is None or isinstance(named, Model):
+        chosen: Any
+        rows: dict[str, Any]
+        if isinstance(gradient, Penalty):
+            if (data, model, file) != (DataOptions(), CheckedModel(), FileOptions()):
+                raise InputError(
+                    "a Penalty is checked by itself. Leave out the table and the model's options."
+                )
+            chosen, gradient, rows = gradient, None, {}
+        elif named is None or isinstance(named, Model):
             chosen, rows = _model_and_rows(data, model, file)
         else:
             chosen, rows = named, _rows_of_a_cost(data, model, file)
         report = check_gradient(
             chosen, gradient, lam=lam, cost=own_cost, flat=flat, params=point, seed=seed, dtype=dtype, **rows
         )
-    name = chosen.name if isinstance(chosen, Model) else "custom"
+    name = chosen.name if isinstance(chosen, Model | Penalty) else "custom"
     about = {"function": function, "model": name, "rows": len(rows.get("X", ())), "lam": lam}
     print(dumps(about | report.to_dict(), indent=2, allow_nan=False) if json else report)
     raise typer.Exit(0 if report else 1)
@@ -94,15 +108,18 @@ def _arguments(table: Dataset) -> dict[str, Any]:
 def _model_and_rows(
     data: DataOptions, options: ModelOptions, file: FileOptions
 ) -> tuple[Model, dict[str, Any]]:
-    if data != DataOptions() or file != FileOptions() or options.penalty_weight:
+    if data != DataOptions() or file != FileOptions() or options.penalty_weight or options.penalty_group:
         table, model = load_rows(data.source(file.reading), options)
         return model, _arguments(table)
     if options.model is None:
         raise InputError("say whose gradient this is with --model, such as --model logistic.")
     model = choices.choose_model(options.model, options.parameters)
-    model = choices.with_penalty(model, options.penalty, options.ratio, intercept=options.intercept)
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(ROWS, FEATURES if model.penalty.weights is None else len(model.penalty.weights)))
+    choice, rng = penalty_choice(options), np.random.default_rng(0)
+    stated = stated_columns(
+        choice.penalty if isinstance(choice.penalty, Penalty) else model.penalty, model.bounds
+    )
+    names = [f"x{j}" for j in range(stated or FEATURES)]
+    model, X = choice.applied(model, Features(names, names)), rng.normal(size=(ROWS, len(names)))
     return model, {"X": X, "y": _random_targets(model, X, rng)}
 
 

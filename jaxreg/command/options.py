@@ -101,14 +101,30 @@ class ModelOptions(_FamilyOptions):
         ),
     ] = None
     penalty: Annotated[
-        Literal["l2", "l1", "elastic-net"] | None, option(MODEL, "l2 (the default), l1 or elastic-net.", "P")
+        str | None,
+        option(
+            MODEL, "l2 (the default), l1, elastic-net, group-lasso, sparse-group-lasso or FILE.py:NAME.", "P"
+        ),
     ] = None
     ratio: Annotated[
         float | None,
-        option(MODEL, "The elastic net's share of L1; by default 0.5.", "R"),
+        option(MODEL, "The share of L1 in elastic-net or sparse-group-lasso; by default 0.5.", "R"),
+    ] = None
+    penalty_group: Annotated[
+        list[str] | None,
+        option(MODEL, "Columns that a group lasso selects together. Repeatable.", "NAME=A,B"),
     ] = None
     penalty_weight: Annotated[
-        list[str] | None, option(MODEL, "Scale one feature's penalty; 0 frees it. Repeatable.", "FEATURE=P")
+        list[str] | None,
+        option(MODEL, "Scale one feature's penalty; 0 frees it, inf holds it at 0. Repeatable.", "FEATURE=P"),
+    ] = None
+    lower: Annotated[
+        list[str] | None,
+        option(MODEL, "The least that every weight, or one, may be. Repeatable.", "[FEATURE=]L"),
+    ] = None
+    upper: Annotated[
+        list[str] | None,
+        option(MODEL, "The most that every weight, or one, may be. Repeatable.", "[FEATURE=]U"),
     ] = None
     intercept: Annotated[bool, option(MODEL, "Fit an intercept, which is never penalized.")] = True
     standardize: Annotated[bool, option(MODEL, "Penalize each feature on the scale of its spread.")] = True

@@ -12,7 +12,7 @@ from jaxreg.command.options import FileOptions, grouped
 from jaxreg.command.output import print_utf8
 from jaxreg.errors import InputError
 lazy from jaxreg.frontend.choices import choose_model
-lazy from jaxreg.results.fit import load
+lazy from jaxreg.results.fit import load_to_predict
 lazy from jaxreg.tables.predictions import predictions
 lazy from jaxreg.tables.reading import read_like
 lazy from jaxreg.tables.writing import csv_text
@@ -31,7 +31,7 @@ def predict(
         typer.Option(metavar="COLUMN", help="The offsets. By default, the column used in training."),
     ] = None,
     model: Annotated[
-        str | None, typer.Option(metavar="FILE.py:NAME", help="Your own model, if the fit used one.")
+        str | None, typer.Option(metavar="FILE.py:NAME", help="Your own loss, if the fit used one.")
     ] = None,
 ) -> None:
     """Print a prediction for each row of a table, as CSV."""
@@ -40,7 +40,7 @@ def predict(
             "the model file names its own model. Give --model only as FILE.py:NAME, for your own."
         )
     with redirect_stdout(sys.stderr):  # the user's code may print
-        fit = load(saved, model=None if model is None else choose_model(model))
+        fit = load_to_predict(saved, None if model is None else choose_model(model))
         rows = read_like(table, replace(file.reading, predicting=True), fit.preparation)
         columns, notes = predictions(fit, rows, threshold, offset)
     for note in notes:

@@ -1,8 +1,6 @@
 """Models, grids and folds from the words with which a command line or a config names them."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +10,8 @@ from jaxreg.errors import InputError
 from jaxreg.families import FAMILIES, make_family
 from jaxreg.inputs.arrays import listing
 from jaxreg.model import Model, built_in
-from jaxreg.penalties import Penalty, elastic_net
 from jaxreg.support.limits import MOST_LAMS
 from jaxreg.support.user_code import load_object
-
-RATIOS = {"l2": 0.0, "l1": 1.0, "elastic-net": 0.5}  # the last is a default
 
 
 def choose_model(name: str, parameters: dict[str, Any] | None = None, base: Path | None = None) -> Model:
@@ -35,35 +30,6 @@ def choose_model(name: str, parameters: dict[str, Any] | None = None, base: Path
 def reads_as(model: Model) -> str:
     """The name by which a table's reader knows whether the target is labels or numbers."""
     return "softmax" if model.classifier else model.name
-
-
-def with_penalty(
-    model: Model,
-    penalty: str | None = None,
-    ratio: float | None = None,
-    weights: Sequence[float] | None = None,
-    intercept: bool = True,
-) -> Model:
-    """`model` with these settings. Whatever is left out stays as the model has it."""
-    name = None if penalty is None else penalty.replace("_", "-")
-    if name not in (None, *RATIOS):
-        raise InputError(f"there is no penalty {penalty!r}. Choose from {listing(list(RATIOS))}.")
-    if ratio is not None and name != "elastic-net":
-        raise InputError(
-            "a ratio is the share of L1 in the elastic net. Choose that penalty, or leave it out."
-        )
-    if ratio is None:
-        ratio = model.penalty.ratio if name is None else RATIOS[name]
-    chosen: Penalty = elastic_net(ratio, model.penalty.weights if weights is None else weights)
-    return replace(model, penalty=chosen, intercept=model.intercept and intercept)
-
-
-def penalty_weights(given: Mapping[str, float], feature_names: Sequence[str]) -> list[float] | None:
-    """A weight for each feature: 1, unless `given` names the feature."""
-    for name in given:
-        if name not in feature_names:
-            raise InputError(f"there is no feature {name!r} to weight. Name one of {listing(feature_names)}.")
-    return [given.get(name, 1.0) for name in feature_names] if given else None
 
 
 def parse_grid(text: str) -> np.ndarray:

@@ -13,11 +13,13 @@ SUMMARY_VERSION = 1
 def fit_summary(fit: Fit) -> dict[str, Any]:
     """With several classes or targets, the intercept and each coefficient are lists, in their order."""
     names = fit.feature_names or [f"x{j}" for j in range(len(fit.params.w))]
+    penalty, bounds = fit.model.penalty, fit.model.bounds
     return {
         "format_version": SUMMARY_VERSION,
         "model": fit.model.name,
-        "penalty": fit.model.penalty.name.replace("_", "-"),
-        "ratio": fit.model.penalty.ratio,
+        "penalty": penalty.name.replace("_", "-"),
+        "ratio": penalty.ratio if penalty.is_elastic_net else None,
+        "bounds": bounds and list(map(_plain, bounds)),
         "rows": int(fit.rows),
         "standardize": bool(fit.standardize),
         "lam": _plain(fit.lam),

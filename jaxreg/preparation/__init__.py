@@ -72,8 +72,12 @@ class Preparation:
 
     @property
     def feature_names(self) -> tuple[str, ...]:
-        names = self._plain_names
-        return tuple(names if self.degree == 1 else polynomial_names(names, self.degree))
+        return self._with_products(self._plain_names)
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The column that each feature was made from, or the product of columns."""
+        return self._with_products([column.name for column in self.columns for _ in column.feature_names])
 
     @property
     def has_decimal_commas(self) -> bool:
@@ -92,6 +96,9 @@ class Preparation:
                 raise InputError(f"column {column.name!r} has the wrong number of means")
         if self.feature_count != len(feature_names or ()) or self.feature_names != feature_names:
             raise InputError("its columns do not give feature_names")
+
+    def _with_products(self, names: list[str]) -> tuple[str, ...]:
+        return tuple(names if self.degree == 1 else polynomial_names(names, self.degree))
 
     @cached_property
     def _plain_names(self) -> list[str]:

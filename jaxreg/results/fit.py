@@ -183,8 +183,13 @@ def with_offset(fit: Fit, z: np.ndarray, offset: Any) -> np.ndarray:
 
 
 def load(path: str | os.PathLike[str], *, model: Model | None = None) -> Fit:
-    """The fit that `Fit.save` or the command wrote. No code is run: give your own loss again as `model`."""
-    return _from_record(schema.read(path, model))
+    """The fit that `Fit.save` or the command wrote. No code is run: for your own, give `model` again."""
+    return _from_record(schema.read(path, model, needs_penalty=True))
+
+
+def load_to_predict(path: str | os.PathLike[str], model: Model | None) -> Fit:
+    """As `load`, but a user's penalty is not asked for: it plays no part in a prediction."""
+    return _from_record(schema.read(path, model, needs_penalty=False))
 
 
 def _from_record(record: dict[str, Any]) -> Fit:

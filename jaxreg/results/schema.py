@@ -5,19 +5,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from jaxreg.errors import InputError
 from jaxreg.families import FAMILIES, PARAMETERS
-from jaxreg.model import Model, Params
-from jaxreg.penalties import elastic_net
+from jaxreg.model import Model, Params, built_in
 from jaxreg.preparation import Preparation
 from jaxreg.results.fingerprint import changed_part
-from jaxreg.results.storage import FORMAT, FORMAT_VERSION, LABEL_OBJECTS, describe, rebuild
+from jaxreg.results.storage import FORMAT, FORMAT_VERSION, LABEL_OBJECTS, describe
+from jaxreg.results.stored_penalty import rebuild_penalty
 from jaxreg.support.limits import require_memory
+from jaxreg.terms import Own
 
 MEMORY_PER_BYTE = 20  # a number of two characters becomes a Python object and two array entries
 NOT_FINITE = ("nan", "inf", "-inf")
@@ -40,12 +41,43 @@ _Name: Any = Literal[*FAMILIES, "custom"]
 _Parameter: Any = Literal[*PARAMETERS]
 
 
+_Weights = list[float | Literal["inf"]] | None
+_Limit = float | Literal["inf", "-inf"]
+
+
+class _ElasticNet(_Strict):
+    name: Literal["elastic_net"]
+    ratio: float
+    weights: _Weights
+    scale: float
+
+
+class _GroupLasso(_Strict):
+    name: Literal["group_lasso"]
+    groups: list[int] | None
+    weights: _Weights
+    scale: float
+
+
+class _Own(_Strict):
+    name: Literal["custom"]
+    has_prox: bool
+    scale: float
+
+
+class _Bounds(_Strict):
+    lower: _Limit | list[_Limit]
+    upper: _Limit | list[_Limit]
+
+
 class _Model(_Strict):
     name: _Name
     parameters: dict[_Parameter, float] = {}
     delta: float | None = None  # format 1 has this in place of `parameters`
-    penalty_ratio: float
-    penalty_weights: list[float] | None
+    penalty: list[Annotated[_ElasticNet | _GroupLasso | _Own, Field(discriminator="name")]] = []
+    penalty_ratio: float | None = None  # formats 1 and 2 have these two in place of `penalty`
+    penalty_weights: list[float] | None = None
+    bounds: _Bounds | None = None
     intercept: bool
     outputs: int | None
     has_link: bool
@@ -70,8 +102,9 @@ class _Inference(_Strict):
 
 
 class _Fingerprint(_Strict):
-    loss: list[Any] | None
-    link: list[Any] | None
+    loss: list[Any] | None = None
+    link: list[Any] | None = None
+    penalty: list[Any] | None = None
 
 
 class _File(_Strict):
@@ -101,8 +134,8 @@ class _Damage(Exception):
     """Its arguments are a place in the file, and what is wrong there."""
 
 
-def read(path: str | os.PathLike[str], model: Model | None) -> dict[str, Any]:
-    """The fields of the fit stored at `path`."""
+def read(path: str | os.PathLike[str], model: Model | None, needs_penalty: bool) -> dict[str, Any]:
+    """The fields of the fit stored at `path`. To predict, one `needs_penalty` only by name."""
     try:
         if not Path(path).is_file():
             raise InputError(f"there is no model file {path}. Check the path.")
@@ -122,28 +155,63 @@ def read(path: str | os.PathLike[str], model: Model | None) -> dict[str, Any]:
             if values is not None
         }
         with _at("model"):
-            description = file.model.model_dump()
-            if file.model.delta is not None:
-                description["parameters"]["delta"] = file.model.delta
-            penalty = elastic_net(file.model.penalty_ratio, file.model.penalty_weights)
-            penalty.per_feature(len(file.params.w))
-            stored = None if file.model.name == "custom" else rebuild(description)
+            description = _description(file.model)
+            bounds = file.model.bounds and [np.array(side, float) for _, side in file.model.bounds]
+            settings = rebuild_penalty(description["penalty"]), file.model.intercept, bounds
+            is_custom = file.model.name == "custom"
+            stored = built_in(
+                "linear" if is_custom else file.model.name,
+                *settings,
+                **({} if is_custom else description["parameters"]),
+            )
+            stored.check_columns(len(file.params.w), None)
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         raise _damaged(path, ".".join(map(str, first["loc"])) or "the text", first["msg"]) from None
     except _Damage as damage:
         raise _damaged(path, *damage.args) from None
-    if model is None and stored is not None:
+    penalty = stored.penalty
+    if needs_penalty and penalty.of_kind(Own):
+        penalty = rebuild_penalty(description["penalty"], _own_terms(path, model, penalty.of_kind(Own)))
+    else:
+        fingerprint.pop("penalty", None)
+    if model is None and not is_custom:
         return record | {"model": stored}
     _check_given(path, model, description)
     assert model is not None
-    if part := changed_part(fingerprint, model, np.shape(record["params"].b)):
+    whole = replace(model, penalty=penalty, bounds=stored.bounds, intercept=stored.intercept)
+    if part := changed_part(fingerprint, whole, record["params"].w.shape):
         raise InputError(
             f"{path} was fitted with another {part} than that of {model!r}: their values differ. "
             "Give the model that was fitted, or fit again with this one."
         )
-    settings: dict[str, Any] = {"intercept": file.model.intercept, "classifier": file.model.classifier}
-    return record | {"model": replace(model, penalty=penalty, **settings)}
+    return record | {"model": replace(whole, classifier=file.model.classifier)}
+
+
+def _description(stored: _Model) -> dict[str, Any]:
+    """As the present format has it."""
+    description = stored.model_dump()
+    if stored.delta is not None:
+        description["parameters"]["delta"] = stored.delta
+    _require(bool(stored.penalty) == (stored.penalty_ratio is None), "model.penalty", "one is needed")
+    only = {
+        "name": "elastic_net",
+        "ratio": stored.penalty_ratio,
+        "weights": stored.penalty_weights,
+        "scale": 1,
+    }
+    return description | {"penalty": description["penalty"] or [only]}
+
+
+def _own_terms(path: Any, model: Any, stored: list[Own]) -> list[Own]:
+    given = model.penalty.of_kind(Own) if isinstance(model, Model) else []
+    if [own.is_smooth for own in given] != [own.is_smooth for own in stored]:
+        forms = " and ".join("Penalty(value)" if own.is_smooth else "Penalty(value, prox)" for own in stored)
+        raise InputError(
+            f"{path} was fitted with a penalty of your own, and a model file holds no code. "
+            f"Give the Model again, with its {forms}: load(path, model=...)."
+        )
+    return given
 
 
 def _check_version(path: Any, head: _Version) -> None:

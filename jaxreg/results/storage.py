@@ -13,9 +13,10 @@ import numpy as np
 from jaxreg import __version__
 from jaxreg.errors import InputError
 from jaxreg.model import Model, built_in
-from jaxreg.penalties import elastic_net
 from jaxreg.results.fingerprint import fingerprint
+from jaxreg.results.stored_penalty import describe_penalty
 from jaxreg.support.files import write_atomically
+from jaxreg.terms import Own
 
 FORMAT = "jaxreg-model"
 FORMAT_VERSION = 3
@@ -41,7 +42,7 @@ def to_json(record: dict[str, Any]) -> str:
         "format_version": FORMAT_VERSION,
         "jaxreg_version": __version__,
         "model": model,
-        "fingerprint": _fingerprint(record["model"], np.shape(b)) if model["name"] == "custom" else None,
+        "fingerprint": _fingerprint(record["model"], w.shape, model["name"] == "custom"),
         "rows": int(record["rows"]),
         **{key: bool(record[key]) for key in ("standardize", "needs_offset")},
         **{key: str(record[key]) for key in ("device", "dtype")},
@@ -57,26 +58,23 @@ def to_json(record: dict[str, Any]) -> str:
 
 
 def describe(model: Model) -> dict[str, Any]:
-    """A model as plain data. Its name is "custom" unless `rebuild` gives back an equal model."""
-    description = {
-        "name": model.name,
-        "parameters": model.family.parameters,
-        "penalty_ratio": model.penalty.ratio,
-        "penalty_weights": _numbers(model.penalty.weights),
+    """A model as plain data. Its name is "custom" unless that of a built-in model gives back an equal one."""
+    name, parameters = model.name, model.family.parameters
+    if (
+        name != "custom"
+        and built_in(name, model.penalty, model.intercept, model.bounds, **parameters) != model
+    ):
+        name = "custom"
+    return {
+        "name": name,
+        "parameters": parameters,
+        "penalty": describe_penalty(model.penalty, _numbers),
+        "bounds": model.bounds and dict(zip(("lower", "upper"), map(_numbers, model.bounds), strict=True)),
         "intercept": bool(model.intercept),
         "outputs": None if model.outputs is None else int(model.outputs),
         "has_link": model.inverse_link is not None,
         "classifier": model.classifier,
     }
-    if model.name != "custom" and rebuild(description) != model:
-        description["name"] = "custom"
-    return description
-
-
-def rebuild(description: dict[str, Any]) -> Model:
-    """The built-in model that `describe` described."""
-    penalty = elastic_net(description["penalty_ratio"], description["penalty_weights"])
-    return built_in(description["name"], penalty, description["intercept"], **description["parameters"])
 
 
 def _numbers(values: Any) -> Any:
@@ -90,8 +88,9 @@ def _numbers(values: Any) -> Any:
     return np.where(finite, array.astype(object), array.astype(str).astype(object)).tolist()
 
 
-def _fingerprint(model: Model, outputs: tuple[int, ...]) -> dict[str, Any]:
-    return {part: _numbers(values) for part, values in fingerprint(model, outputs).items()}
+def _fingerprint(model: Model, shape: tuple[int, ...], is_custom: bool) -> dict[str, Any] | None:
+    parts = ["loss", "link"] * is_custom + ["penalty"] * bool(model.penalty.of_kind(Own))
+    return {part: _numbers(values) for part, values in fingerprint(model, shape, parts).items()} or None
 
 
 def _preparation(preparation: Any) -> dict[str, Any]:

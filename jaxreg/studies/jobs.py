@@ -14,7 +14,7 @@ from jaxreg.inputs.arrays import listing
 from jaxreg.studies import training
 from jaxreg.studies.data import Sample
 from jaxreg.studies.files import UserFiles
-from jaxreg.studies.models import make_model, make_optimizer, named_model
+from jaxreg.studies.models import make_model, make_optimizer, named_model, penalty_choice
 from jaxreg.studies.outcomes import Found, curve, fitted
 from jaxreg.studies.records import Outcome
 from jaxreg.studies.settings import Settings, SweepJob, TrainJob
@@ -24,6 +24,7 @@ def check(settings: Settings, files: UserFiles) -> None:
     """Raise for the mistakes that a schema cannot see, and that show without the data."""
     job = settings.job
     named_model(settings.model, files)
+    penalty_choice(settings.model, files)
     if isinstance(job, SweepJob) and isinstance(job.lams, str):
         parse_grid(job.lams)
     if isinstance(job, TrainJob):

@@ -10,6 +10,7 @@ lazy import optax
 
 from jaxreg.errors import InputError
 from jaxreg.frontend import choices
+from jaxreg.frontend.penalty_choices import Features, PenaltyChoice, named_penalty
 from jaxreg.model import Model
 from jaxreg.studies.data import Sample
 from jaxreg.studies.files import UserFiles
@@ -38,8 +39,21 @@ def make_model(settings: ModelSettings, sample: Sample, files: UserFiles) -> Any
     if settings.init is not None:
         return files.object(str(settings.name))
     model = named_model(settings, files) or choices.choose_model(str(sample.model_name))
-    weights = choices.penalty_weights(settings.penalty_weights, sample.X.columns)
-    return choices.with_penalty(model, settings.penalty, settings.ratio, weights, settings.intercept)
+    names, preparation = sample.X.columns, sample.preparation
+    features = Features(names, names) if preparation is None else Features.of(preparation)
+    return penalty_choice(settings, files).applied(model, features)
+
+
+def penalty_choice(settings: ModelSettings, files: UserFiles) -> PenaltyChoice:
+    lower, upper = (
+        side if isinstance(side, dict) else {} if side is None else {None: side}
+        for side in (settings.lower, settings.upper)
+    )
+    penalty, by_name = (
+        named_penalty(settings.penalty, files.object),
+        (settings.penalty_weights, settings.penalty_groups),
+    )
+    return PenaltyChoice(penalty, settings.ratio, *by_name, lower, upper, settings.intercept)
 
 
 def make_optimizer(job: TrainJob, files: UserFiles) -> Any:

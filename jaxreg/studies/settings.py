@@ -1,10 +1,12 @@
 """The settings of one point of a study. docs/studies.md describes each of them."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, create_model, model_validator
 
 from jaxreg.families import FAMILIES, PARAMETERS, make_family
+from jaxreg.frontend.penalty_choices import RATIOS, TAKE_A_RATIO, TAKE_GROUPS
 from jaxreg.tables.options import Bundled, Missing
 
 Count = Annotated[int, Field(ge=1)]
@@ -89,15 +91,19 @@ class OwnData(Strict):
 
 
 _BuiltIn: Any = Literal[*FAMILIES]
+_Penalty: Any = Literal[*dict.fromkeys([*RATIOS, *(name.replace("-", "_") for name in RATIOS)])]
 _parameter_fields: dict[str, Any] = dict.fromkeys(PARAMETERS, (Positive | None, None))
 _FamilySettings: Any = create_model("_FamilySettings", __base__=Strict, **_parameter_fields)
 
 
 class ModelSettings(_FamilySettings):
     name: _BuiltIn | Code | None = None
-    penalty: Literal["l2", "l1", "elastic-net", "elastic_net"] | None = None
+    penalty: _Penalty | Code | None = None
     ratio: Share | None = None
-    penalty_weights: dict[str, NonNegative] = Field(default={})
+    penalty_weights: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=True)]] = Field(default={})
+    penalty_groups: dict[str, Names] = Field(default={})
+    lower: float | dict[str, float] | None = None
+    upper: float | dict[str, float] | None = None
     intercept: bool = True
     init: Code | None = None  # makes `name` a whole cost function, of these parameters
 
@@ -108,8 +114,11 @@ class ModelSettings(_FamilySettings):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         make_family(str(self.name), self.parameters)
-        if self.ratio is not None and self.penalty in (None, "l2", "l1"):
-            raise ValueError('a ratio goes with penalty = "elastic-net". Choose that, or leave it out')
+        penalty = str(self.penalty).replace("_", "-")
+        for key, takers in {"ratio": TAKE_A_RATIO, "penalty_groups": TAKE_GROUPS}.items():
+            if getattr(self, key) not in (None, {}) and penalty not in takers:
+                names = " or ".join(f'"{name}"' for name in takers)
+                raise ValueError(f"{key} goes with penalty = {names}. Choose one, or leave it out")
         if self.init is not None and (":" not in (self.name or "") or len(self.model_fields_set) > 2):
             raise ValueError('init goes with a whole cost function: name = "FILE.py:NAME", and nothing else')
         return self
@@ -197,7 +206,7 @@ _USED_BY = {
     "model.init": ("train", "gradient_check"),
 }
 _HOLD_OUT = ("job.cv", "data.folds", "data.validation", "data.validation_rows")
-_MAY_NAME_CODE = ("data.generator", "model.name", "model.init", "job.score", "job.optimizer")
+_MAY_NAME_CODE = ("data.generator", "model.name", "model.penalty", "model.init", "job.score", "job.optimizer")
 _NAME_CODE = ("job.gradient", "job.cost", "job.predict")
 
 
@@ -208,6 +217,9 @@ class Settings:
         self.data, self.model, self.job = data, model, job
         sections = {"data": data, "model": model, "job": job}.items()
         self.flat = {f"{name}.{key}": value for name, part in sections for key, value in vars(part).items()}
+        self.flat["model.penalty_weights"] = {  # JSON has no infinity
+            name: "inf" if weight == math.inf else weight for name, weight in model.penalty_weights.items()
+        }
         # Without the defaults, so that a new setting does not give every old point a new identity.
         self.chosen = {name: part.model_dump(exclude_defaults=True) for name, part in sections}
         given = {f"{name}.{key}" for name, part in sections for key in part.model_fields_set}

@@ -100,7 +100,7 @@ class Study:
         }
 
     def fit(self, point: str, *, model: Model | None = None) -> Fit:
-        """The model of the point with this id. Give a loss of your own again, as `model`."""
+        """The model of the point with this id. Give a loss or a penalty of your own again, as `model`."""
         if not any(record.id == point and record.has_model for record in self.records):
             raise InputError(f"this study has no model for {point!r}. Give the id of a point that made one.")
         return load(RunFolder(self.folder).model_path(point), model=model)
@@ -112,7 +112,7 @@ class Study:
         for axis in axes:
             section, name, *entry = axis.split(".", 2)
             value = record.settings.get(f"{section}.{name}")
-            value = (value or {}).get(entry[0]) if entry else value
+            value = (value if isinstance(value, dict) else {}).get(entry[0]) if entry else value
             if isinstance(value, list) and all(isinstance(item, str) for item in value):
                 value = ", ".join(value)
             values[axis] = json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value

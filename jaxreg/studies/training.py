@@ -1,6 +1,7 @@
 """A study's `train` job, which can standardize the columns, and keeps the parameters that it reaches."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -27,7 +28,9 @@ def train(model: Any, sample: Sample, *, standardize: bool, **options: Any) -> F
             (X - centre) / scale,
             validation and ((validation[0] - centre) / scale, *validation[1:]),
         )
-    run: Run = jaxreg.train(model, X, sample.y, validation=validation, **options)
+    bounds = model.bounds if isinstance(model, Model) else None  # in the table's units
+    scaled = model if bounds is None else replace(model, bounds=[side * scale for side in bounds])
+    run: Run = jaxreg.train(scaled, X, sample.y, validation=validation, **options)
 
     row = {"outcome": run.status, "steps": run.steps, "final_cost": run.final_cost}
     line = curve("step", "cost J", run.recorded_steps, run.cost)
@@ -41,7 +44,10 @@ def train(model: Any, sample: Sample, *, standardize: bool, **options: Any) -> F
     if run.status == "diverged" or not isinstance(model, Model):
         outcome = Outcome(rows=[row], headline=headline, device=run.device, dtype=run.dtype, curve=line)
         return outcome, None if run.status == "diverged" else _parameters(run.params, centre, scale)
-    w = (run.params.w.T / scale).T
+    w = run.params.w.T / scale
+    for side, there in zip(bounds or (), getattr(scaled, "bounds", None) or (), strict=False):
+        w = np.where(there == run.params.w.T, side, w)  # exactly, whatever the division rounds to
+    w = w.T
     fit = Fit(
         model,
         Params(w, run.params.b - centre @ w),
