@@ -156,6 +156,28 @@ def test_standardizing_is_passed_on_and_back(library, key):
     assert given[key] is True and recover_lam(given, library, **context)["standardize"] is True
 
 
+def test_a_sum_of_multiples_within_bounds():
+    model = jaxreg.linear(2 * jaxreg.l1() + jaxreg.l2() / 2, bounds=(0, None))
+    given = convert_lam(LAM, "sklearn", model=model, m=M)
+    peer = linear_model.ElasticNet(**given, tol=1e-12).fit(X, Y["linear"])
+    w, slope = peer.coef_, X.T @ (peer.predict(X) - Y["linear"])
+    assert w[0] > w[1] == 0
+    np.testing.assert_allclose(slope[w > 0], -LAM * (2 + w[w > 0] / 2))
+    back = recover_lam(peer.get_params(), "sklearn", model=jaxreg.linear(), m=M)
+    assert back["lam"] * back["model"].penalty(P) == pytest.approx(LAM * model.penalty(P))
+    assert back["model"].bounds == model.bounds
+
+
+def test_the_multi_task_elastic_net():
+    model, targets = jaxreg.linear(3 * jaxreg.group_lasso() + jaxreg.l2()), np.c_[Y["linear"], z**2]
+    given = convert_lam(LAM, "sklearn", model=model, m=M)
+    peer = linear_model.MultiTaskElasticNet(**given, tol=1e-13).fit(X, targets)
+    w, slope = peer.coef_.T[0], X[:, 0] @ (peer.predict(X) - targets)
+    np.testing.assert_allclose(slope, -LAM * (3 * w / np.linalg.norm(w) + w), rtol=1e-6)
+    back = recover_lam(given, "sklearn", model=model, m=M)
+    assert back["lam"] * back["model"].penalty(X[:4]) == pytest.approx(LAM * model.penalty(X[:4]))
+
+
 def test_elastic_net_without_l1_is_not_taken_for_ridge():
     context = {"model": jaxreg.linear(), "m": M}
     assert recover_lam({"alpha": 2}, "sklearn", **context)["lam"] == 2
@@ -173,6 +195,13 @@ def test_elastic_net_without_l1_is_not_taken_for_ridge():
         ({"model": jaxreg.softmax()}, "two classes. Give y"),
         ({"standardize": True}, "StandardScaler"),
         ({"model": jaxreg.linear(jaxreg.l2(P))}, "no per-feature"),
+        ({"model": jaxreg.linear(jaxreg.group_lasso([0, 0, 1, 1]))}, "cannot be converted"),
+        ({"model": jaxreg.logistic(jaxreg.group_lasso())}, "cannot be converted"),
+        ({"model": jaxreg.linear(jaxreg.Penalty(np.sum))}, "cannot be converted"),
+        ({"to": "glum", "model": jaxreg.linear(jaxreg.l1(P) + jaxreg.l2())}, "one set of weights"),
+        ({"to": "glum", "model": jaxreg.linear(jaxreg.l1([1, np.inf]))}, "Drop its column"),
+        ({"model": jaxreg.linear(bounds=(0, 1))}, "without its bounds"),
+        ({"to": "glmnet", "model": jaxreg.linear(jaxreg.l1(), bounds=(1, 2))}, "allow 0"),
         ({"to": "glmnet"}, "Give y"),
         ({"to": "glmnet", "y": [0.1] * 7}, "constant"),
         ({"to": "glmnet", "y": X}, "one target"),

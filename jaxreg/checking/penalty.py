@@ -36,7 +36,8 @@ def with_own_terms(
     report: GradientReport | None, penalty: Penalty, shape: tuple[int, ...], dtype: np.dtype
 ) -> GradientReport:
     """The `report` on the slopes, if there is one, with what is found of the user's terms."""
-    report = report or GradientReport("pass", np.inf, [], None, [], [], ["random"] * TRIALS, "rival answers")
+    if report is None:
+        report = GradientReport("pass", np.inf, [], None, [], [], ["random"] * TRIALS, "rival answers")
     findings = [found for own in penalty.of_kind(Own) for found in _findings(own, shape, dtype)]
     if not findings:
         note = f"In {TRIALS} trials of w and the step, no rival beat the prox's answer."
