@@ -27,7 +27,7 @@ from jaxreg.jobs.sweep import sweep
 from jaxreg.model import Model, Params, linear, logistic, softmax
 from jaxreg.penalties import Penalty
 from jaxreg.results.fit import with_offset
-from jaxreg.results.prediction import apply_link, linear_predictor
+from jaxreg.results.prediction import apply_link, linear_predictor, margin
 from jaxreg.support.frames import (
     column_labels,
     column_names,
@@ -308,10 +308,10 @@ class Classifier(ClassifierMixin, _Estimator):
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """The likeliest label of each row; of equals, the first."""
-        z, model = self.decision_function(X, offset), self.fit_.model
-        if model.classifier and model.inverse_link is not None and z.ndim == 1:
-            z = self.predict_proba(X, offset)
-        return self.classes_[(z > 0).astype(int) if z.ndim == 1 else z.argmax(axis=1)]
+        if (z := self.decision_function(X, offset)).ndim > 1:
+            return self.classes_[z.argmax(axis=1)]
+        lead = margin(self.fit_.model, z[:, None], lambda: self.predict_proba(X, offset))
+        return self.classes_[(lead > 0).astype(int)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The accuracy of the predictions for X."""

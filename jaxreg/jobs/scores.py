@@ -14,6 +14,7 @@ from jaxreg.design.pointwise import per_row
 from jaxreg.errors import InputError, warn
 from jaxreg.inputs.arrays import Data, listing
 from jaxreg.model import Model
+from jaxreg.results.prediction import margin
 
 NAMES = ("loss", "mse", "mae", "r2", "accuracy", "auc")
 
@@ -67,10 +68,10 @@ class Score:
         if self.name == "loss" and not self.of_squares:
             return self._each(self.model.loss, z, y)[..., None]
         if self.name == "accuracy":
-            chosen = z.argmax(axis=2)[..., None] if self.outputs else z >= 0
-            if self.model.classifier and self.model.inverse_link and not self.outputs:
-                chosen = self._predictions(z).reshape(*z.shape[:2], -1)[..., -1:] >= 0.5
-            return (chosen == y[:, None, None]).astype(z.dtype)
+            chosen = (
+                z.argmax(axis=2) if self.outputs else margin(self.model, z, lambda: self._predictions(z)) >= 0
+            )
+            return (chosen == y[:, None]).astype(z.dtype)[..., None]
         errors = self._predictions(z).reshape(*z.shape[:2], -1) - y[:, None]
         terms = abs(errors) if self.name == "mae" else errors**2
         return terms if self.model.family.is_quadratic else terms.sum(axis=2, keepdims=True)

@@ -14,7 +14,7 @@ from jaxreg.inputs.arrays import listing, read_features, read_offset
 from jaxreg.model import Model, Params
 from jaxreg.preparation import Preparation
 from jaxreg.results import storage
-from jaxreg.results.prediction import apply_link, linear_predictor
+from jaxreg.results.prediction import apply_link, linear_predictor, margin
 from jaxreg.results.printing import MOST_ROWS, aligned
 from jaxreg.support.frames import require_aligned
 lazy from jaxreg.results import schema  # pydantic is slow to import
@@ -63,14 +63,8 @@ class Fit:
             if threshold != 0.5:
                 raise InputError("a threshold needs two classes. Leave it out to get the likeliest class.")
             return self.classes[z.argmax(axis=1)]
-        if self.model.classifier and self.model.inverse_link is not None:
-            chance = apply_link(self.model.inverse_link, z).reshape(len(z), -1)[:, -1]
-            return self.classes[(chance >= threshold).astype(int)]
-        if self.model.classifier and threshold != 0.5:
-            raise InputError("a threshold needs probabilities. Give the Model an inverse_link.")
-        with np.errstate(divide="ignore"):
-            log_odds = np.log(threshold) - np.log(1 - threshold)
-        return self.classes[((z if z.ndim == 1 else z[:, 1] - z[:, 0]) >= log_odds).astype(int)]
+        chances = partial(apply_link, self.model.inverse_link, z)
+        return self.classes[(margin(self.model, z.reshape(len(z), -1), chances, threshold) >= 0).astype(int)]
 
     @property
     def dof(self) -> Any:

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.design.precision import exact_arithmetic
-from jaxreg.model import Params
+from jaxreg.errors import InputError
+from jaxreg.model import Model, Params
 
 BLOCK_ENTRIES = 2**18  # a block of this size stays in cache
 LINK_ROWS = (256, 16_384)  # a user's link's operations are compiled for these row counts only
@@ -21,6 +22,20 @@ def linear_predictor(params: Params, X: np.ndarray) -> np.ndarray:
         return X @ w + params.b
     blocks = np.array_split(X, 1 + X.size // BLOCK_ENTRIES)
     return np.concatenate([block.astype(np.float64) @ w for block in blocks]) + params.b
+
+
+def margin(model: Model, z: Any, predictions: Callable[[], Any], threshold: float = 0.5) -> Any:
+    """Above 0 where the second of two classes is favoured. z has a last axis of one or two outputs.
+
+    A user's classifier goes by its `predictions` if it has a link, which may cross ½ at any z.
+    """
+    if model.classifier and model.inverse_link is not None:
+        return predictions().reshape(*z.shape[:-1], -1)[..., -1] - threshold
+    if model.classifier and threshold != 0.5:
+        raise InputError("a threshold needs probabilities. Give the Model an inverse_link.")
+    with np.errstate(divide="ignore"):
+        log_odds = float(np.log(threshold) - np.log(1 - threshold))
+    return (z[..., 0] if z.shape[-1] == 1 else z[..., 1] - z[..., 0]) - log_odds
 
 
 def apply_link(link: Callable[..., Any] | None, z: np.ndarray) -> np.ndarray:
