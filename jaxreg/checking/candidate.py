@@ -122,7 +122,9 @@ class Candidate:
         for array in arrays:
             if array.dtype != np.float64 and array.dtype.kind not in "iu" and array.any():
                 self.eps = max(self.eps, float(jnp.finfo(array.dtype).eps))
-        if self._flat and self.source != "cost":
+        if self.source == "cost":
+            return arrays[0].astype(np.float64).ravel()
+        if self._flat:
             arrays = [arrays[0][1:], arrays[0][0]]
         return layout.pack([array.astype(np.float64) for array in arrays])
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxreg import formulas
@@ -21,6 +22,7 @@ from jaxreg.checking.untraced import tracing_failure
 from jaxreg.design.precision import read_dtype, working_precision
 from jaxreg.errors import InputError
 from jaxreg.inputs.arrays import read_count, read_numbers
+from jaxreg.inputs.snapshot import traced_penalty
 from jaxreg.model import Model
 from jaxreg.penalties import Penalty
 from jaxreg.terms import GroupLasso, Own
@@ -87,9 +89,13 @@ def _read_weights(penalty: Penalty, params: Any, has_no_rows: bool, rng: np.rand
     if not has_no_rows:
         raise InputError("a Penalty is checked with no rows. Give a w as params=, or put it in a Model.")
     if params is None:
-        return away_from_zero(rng, (stated_columns(penalty) or FEATURES,))
+        params = away_from_zero(rng, (stated_columns(penalty) or FEATURES,))
     if (w := read_numbers(params, "params")).ndim not in (1, 2):
         raise InputError(f"params has shape {w.shape}. For a Penalty, give w, of shape (n,) or (n, k).")
+    try:
+        penalty.with_own(lambda own: traced_penalty(own, w.shape, jnp.result_type(float)))
+    except InputError as error:
+        raise InputError(f"{error} If it takes a w of another shape, give one as params=.") from error
     return w
 
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from jaxreg.families import FAMILIES, PARAMETERS
+from jaxreg.frontend.penalty_names import RATIOS
 from jaxreg.tables.options import Bundled, Missing, Reading, Source
 
 COLUMNS, FILE, MODEL = "Columns", "Reading the file", "Model"
@@ -102,9 +103,7 @@ class ModelOptions(_FamilyOptions):
     ] = None
     penalty: Annotated[
         str | None,
-        option(
-            MODEL, "l2 (the default), l1, elastic-net, group-lasso, sparse-group-lasso or FILE.py:NAME.", "P"
-        ),
+        option(MODEL, f"{', '.join(RATIOS)} or FILE.py:NAME. By default, l2.", "P"),
     ] = None
     ratio: Annotated[
         float | None,

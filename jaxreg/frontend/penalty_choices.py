@@ -8,14 +8,11 @@ from typing import Any
 import numpy as np
 
 from jaxreg.errors import InputError
+from jaxreg.frontend.penalty_names import RATIOS, TAKE_A_RATIO, TAKE_GROUPS
 from jaxreg.inputs.arrays import listing
 from jaxreg.model import Model
 from jaxreg.penalties import Penalty, elastic_net, group_lasso, l1
 from jaxreg.preparation import Preparation
-
-RATIOS = {"l2": 0.0, "l1": 1.0, "elastic-net": 0.5, "group-lasso": 0.0, "sparse-group-lasso": 0.5}
-TAKE_A_RATIO = ("elastic-net", "sparse-group-lasso")  # theirs above is a default
-TAKE_GROUPS = ("group-lasso", "sparse-group-lasso")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, create_model, model_validator
 
 from jaxreg.families import FAMILIES, PARAMETERS, make_family
-from jaxreg.frontend.penalty_choices import RATIOS, TAKE_A_RATIO, TAKE_GROUPS
+from jaxreg.frontend.penalty_names import RATIOS, TAKE_A_RATIO, TAKE_GROUPS
 from jaxreg.tables.options import Bundled, Missing
 
 Count = Annotated[int, Field(ge=1)]

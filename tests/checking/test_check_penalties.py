@@ -1,6 +1,7 @@
 """A penalty by itself, its prox, and models with penalties beyond the elastic net."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -99,6 +100,16 @@ def test_the_formulas_of_the_group_lasso():
     np.testing.assert_allclose(formulas.group_lasso_gradient(w, labels), np.array([0.6, 0, 0.8]) * 2**0.5)
 
 
-def test_a_penalty_takes_no_rows():
+def test_a_hand_written_cost_beside_a_weight_of_inf():
+    p = [1, np.inf, 1, 2, 1]
+    gradient, cost = (partial(f, penalty_weights=p) for f in (formulas.linear_gradient, formulas.linear_cost))
+    assert check_gradient(jaxreg.linear(jaxreg.l2(p)), gradient, X, Y, cost=cost)
+
+
+def test_bad_input():
     with pytest.raises(InputError, match="no rows"):
         check_gradient(jaxreg.l1(), None, X, Y)
+    with pytest.raises(InputError, match=r"use jnp\.sum"):
+        check_gradient(Penalty(jnp.square))
+    with pytest.raises(InputError, match="another shape, give one as params"):
+        check_gradient(Penalty(jnp.trace))

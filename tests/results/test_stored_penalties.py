@@ -25,7 +25,9 @@ def smoothness(power):
 
 
 @pytest.mark.parametrize(
-    "model", [MIXED, jaxreg.huber(2.0, group_lasso() + 0.5 * l2(), bounds=(-1, 2)), jaxreg.gamma(0 * l1())], ids=repr
+    "model",
+    [MIXED, jaxreg.huber(2.0, group_lasso() + 0.5 * l2(), bounds=(-1, 2)), jaxreg.gamma(0 * l1())],
+    ids=repr,
 )
 def test_built_in_penalties_and_bounds_come_back_equal(model):
     assert jaxreg.load(saved(model)).model == model == pickle.loads(pickle.dumps(model))

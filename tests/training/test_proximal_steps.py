@@ -79,9 +79,13 @@ def test_a_users_quadratic_has_a_safe_rate_beside_bounds():
 
 def test_a_users_prox_serves_where_autodiff_of_the_value_is_nan():
     labels, momentum = (Y > 1) * 1.0, partial(optax.sgd, momentum=0.8)
-    run = train(jaxreg.logistic(NORM), X, labels, [3.0, 99.0], optimizer=momentum, learning_rate=0.3, tol=1e-9)
+    run = train(
+        jaxreg.logistic(NORM), X, labels, [3.0, 99.0], optimizer=momentum, learning_rate=0.3, tol=1e-9
+    )
     (w, b), none = run[0].params, run[1].params.w
-    assert_allclose(formulas.logistic_gradient((w, b), X, labels, 0).w, -w / np.linalg.norm(w) / 20, atol=1e-8)
+    assert_allclose(
+        formulas.logistic_gradient((w, b), X, labels, 0).w, -w / np.linalg.norm(w) / 20, atol=1e-8
+    )
     assert not none.any()
 
 
