@@ -19,14 +19,15 @@ lazy from sklearn.metrics import accuracy_score, r2_score
 
 from jaxreg.errors import InputError
 from jaxreg.families import CUSTOM, FAMILIES, PARAMETERS, make_family
-from jaxreg.frontend.choices import choose_model, with_penalty
+from jaxreg.frontend.choices import choose_model
+from jaxreg.frontend.penalty_choices import Features, PenaltyChoice
 from jaxreg.inputs.arrays import by_name, only_used, read_data, read_features, read_weights
 from jaxreg.jobs.fit import fit
 from jaxreg.jobs.sweep import sweep
 from jaxreg.model import Model, Params, linear, logistic, softmax
 from jaxreg.penalties import Penalty
 from jaxreg.results.fit import with_offset
-from jaxreg.results.prediction import apply_link, linear_predictor
+from jaxreg.results.prediction import apply_link, linear_predictor, margin
 from jaxreg.support.frames import (
     column_labels,
     column_names,
@@ -66,7 +67,7 @@ class _PenaltyParameter:
         given, fitted = vars(estimator)["penalty"], vars(estimator).get("fit_")
         if fitted is None or fitted.model.penalty.name != "l1" or given == "l1":
             return given
-        return _Lasso(**vars(fitted.model.penalty))
+        return _Lasso._of(*fitted.model.penalty.terms)
 
     def __set__(self, estimator: Any, value: Any) -> None:
         vars(estimator)["penalty"] = value
@@ -81,6 +82,7 @@ class _Estimator(BaseEstimator):
     model: Any = None
     penalty: Any = _PenaltyParameter()
     l1_ratio: float | None = None
+    bounds: Any = None
     fit_intercept: bool = True
     standardize: bool = False
     lams: Any = None
@@ -149,16 +151,16 @@ class _Estimator(BaseEstimator):
         else:
             make_family(CUSTOM.name, parameters)  # they go with a model's name
             model = self.model or default
-        name = given = vars(self)["penalty"]
-        if isinstance(name, Penalty):
-            model, name = replace(model, penalty=name), None
-        elif not isinstance(name, str | None):
+        penalty = vars(self)["penalty"]
+        if not isinstance(penalty, str | Penalty | None):
             raise InputError(
-                f"penalty is {name!r}. Give 'l2', 'l1', 'elasticnet' or one such as jaxreg.l1()."
+                f"penalty is {penalty!r}. Give 'l2', 'l1', 'elasticnet' or one such as jaxreg.l1(), "
+                "or wrap a function of w in jaxreg.Penalty."
             )
-        if name == "elasticnet" or (given is None and self.l1_ratio is not None):
-            name = "elastic-net"
-        return with_penalty(model, name, self.l1_ratio, intercept=self.fit_intercept)
+        if penalty == "elasticnet" or (penalty is None and self.l1_ratio is not None):
+            penalty = "elastic-net"
+        model = model if self.bounds is None else replace(model, bounds=self.bounds)
+        return PenaltyChoice(penalty, self.l1_ratio, intercept=self.fit_intercept).applied(model, Features())
 
     def _family(self, default: Model) -> Any:
         """For the tags, which must not raise: a family, or the class of one."""
@@ -208,8 +210,9 @@ class Regressor(RegressorMixin, _Estimator):
     Args:
         model: "linear" (the default), "binomial", "poisson", "gamma", "negative_binomial" with `theta`,
             "tweedie" with `power`, "huber" with `delta`, or a `Model`.
-        penalty: "l2", "l1", "elasticnet" with `l1_ratio`, or one such as `jaxreg.l1(weights)`. None keeps
-            the model's own, which is L2 unless it is a `Model` that says otherwise.
+        penalty: "l2", "l1", "elasticnet" with `l1_ratio`, or a `Penalty`, such as `group_lasso(labels)`.
+            None keeps the model's own, which is L2 unless it is a `Model` that says otherwise.
+        bounds: (lower, upper) on the weights, as for a `Model`. None keeps the model's own.
         criterion: the `score` of `sweep`, by which λ is chosen.
         one_se: take the largest λ within one standard error of the best.
         random_state: seeds the shuffle into folds.
@@ -305,10 +308,10 @@ class Classifier(ClassifierMixin, _Estimator):
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """The likeliest label of each row; of equals, the first."""
-        z, model = self.decision_function(X, offset), self.fit_.model
-        if model.classifier and model.inverse_link is not None and z.ndim == 1:
-            z = self.predict_proba(X, offset)
-        return self.classes_[(z > 0).astype(int) if z.ndim == 1 else z.argmax(axis=1)]
+        if (z := self.decision_function(X, offset)).ndim > 1:
+            return self.classes_[z.argmax(axis=1)]
+        lead = margin(self.fit_.model, z[:, None], lambda: self.predict_proba(X, offset))
+        return self.classes_[(lead > 0).astype(int)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The accuracy of the predictions for X."""
