@@ -95,6 +95,20 @@ def read_folds(cv: Any, data: Data, groups: Any = None, seed: int = 0) -> Folds:
     return folds
 
 
+def read_validation(validation: Any, cv: Any, read: Callable[[Any, Any, Any, Any], Data]) -> Data | None:
+    """The rows that stand in for folds, if there are any. `read` takes X, y, weights and offset."""
+    if validation is None:
+        return None
+    if cv is not None:
+        raise InputError("cv and validation each say which rows are held out. Give one of them.")
+    if not isinstance(validation, tuple | list) or len(validation) not in (2, 3, 4):
+        raise InputError("validation must be (X, y), (X, y, weights) or (X, y, weights, offset).")
+    try:
+        return read(*(*validation, None, None)[:4])
+    except InputError as error:
+        raise InputError(f"in the validation rows, {error}") from None
+
+
 def leaves_one_out(folds: Folds, used: np.ndarray) -> bool:
     """Whether each row is held out once, alone, from a fit on all the others."""
     if len(folds) != used.sum():

@@ -68,9 +68,14 @@ def _trace(function: Callable, what: str, dtype: Any, *shapes: tuple[int, ...]) 
             f"the {what} failed on one row, with float {given}: {cause} "
             "Write it with jax.numpy, and with jnp.where for a branch."
         ) from error
+    return _Snapshot(function, id(getattr(function, "__func__", function)), digest_of(traced), traced.jaxpr)
+
+
+def digest_of(traced: jax.stages.Traced) -> bytes:
+    """The same for two traces only if they compute the same."""
     if any(isinstance(constant, jax.core.Tracer) for constant in traced.jaxpr.consts):
-        return _Snapshot(function, 0, uuid4().bytes, traced.jaxpr)  # under the caller's own transformation
+        return uuid4().bytes  # under the caller's own transformation
     digest = sha256(traced.lower().as_text().encode())
     for constant in traced.jaxpr.consts:
         digest.update(jax.device_get(jnp.asarray(constant)).tobytes())
-    return _Snapshot(function, id(getattr(function, "__func__", function)), digest.digest(), traced.jaxpr)
+    return digest.digest()

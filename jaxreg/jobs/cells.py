@@ -12,7 +12,7 @@ from jaxreg.inputs.folds import Folds
 from jaxreg.jobs.held_out import Predictor
 from jaxreg.jobs.task import Task, by_output
 from jaxreg.solvers import routes
-from jaxreg.solvers.certificate import WORST_ROUNDING
+from jaxreg.solvers.certificate import WORST_ROUNDING, is_converged
 from jaxreg.solvers.problem import Piece
 
 BATCH_BYTES = 3e8  # for the matrices and row weights of the folds that are solved together
@@ -61,7 +61,7 @@ class Cells:
 
     @property
     def converged(self) -> np.ndarray:
-        return (self.error <= self.task.tol) | (self.settled & (self.error <= WORST_ROUNDING))
+        return is_converged(self.error, self.settled, self.task.tol)
 
     def solve(
         self,

@@ -12,6 +12,7 @@ from jax import Array
 from jaxreg.design.precision import usual_promotion
 from jaxreg.errors import InputError
 from jaxreg.inputs.snapshot import snapshot
+from jaxreg.jobs import plain, plain_pure
 from jaxreg.model import Model, Params
 from jaxreg.solvers.pure import implicit, paths
 from jaxreg.solvers.pure.whitening import reduced_width
@@ -39,13 +40,20 @@ def path(
         return with_auto_axes(partial(_path, outputs), model, X, y, lams, weights, offset)
 
 
-def argmin(model: Model, X: Any, y: Any, lam: Any, weights: Any = None, *, offset: Any = None) -> Params:
+def argmin(
+    model: Any, X: Any, y: Any, lam: Any, weights: Any = None, *, offset: Any = None, init: Any = None
+) -> Any:
     """The parameters that minimize `model(params, X, y, lam, weights)`, for an L2 penalty.
 
     A pure function for `jit`, `vmap` and derivatives of any mode and order, in `lam`, `X`, `y`, `weights`,
     `offset` and the penalty's weights. It computes in its arguments' dtype. Where there is no minimizer, or
     that precision cannot find it, the answer is NaN; so is a derivative that does not exist.
+
+    `model` may be any smooth pure function `(params, X, y, lam) -> J`, with its first parameters as `init`.
+    The answer then has that structure, and derivatives also in the values that the function closes over.
     """
+    if plain.is_plain(model, init, None, weights=weights, offset=offset):
+        return plain_pure.argmin(model, X, y, _as_array(lam, "lam"), init, _as_array)
     if isinstance(model, Model) and not model.penalty.is_smooth:
         raise InputError(f"argmin needs an L2 penalty, and the model is {model!r}. Use jaxreg.path for L1.")
     require_column_order(entry_names(lam), column_labels(y), "lam", "y")

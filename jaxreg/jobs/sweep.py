@@ -1,13 +1,15 @@
 """`sweep`: every λ on every fold, each one checked."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from jaxreg.errors import InputError, warn
 from jaxreg.inputs.arrays import read_nonnegative
-from jaxreg.inputs.folds import leaves_one_out, read_folds
-from jaxreg.jobs import grid, survey
+from jaxreg.inputs.folds import leaves_one_out, read_folds, read_validation
+from jaxreg.jobs import grid, plain, survey
 from jaxreg.jobs.path import make_path
 from jaxreg.jobs.scores import read_score, without_constant_targets
 from jaxreg.jobs.sharing import read_rows, read_shared_folds
@@ -18,11 +20,13 @@ from jaxreg.support.limits import MOST_LAMS
 
 
 def sweep(
-    model: Model,
+    model: Model | Callable[..., Any],
     X: Any,
     y: Any,
     lams: Any = None,
     *,
+    init: Any = None,
+    predict: Callable[[Any, Any], Any] | None = None,
     cv: Any = 5,
     groups: Any = None,
     validation: Any = None,
@@ -40,7 +44,10 @@ def sweep(
 ) -> Sweep:
     """Fit every λ on all rows and on each fold, and score it on the held-out rows.
 
-    lams: the grid; by default 100 values from the data, extended if the best lies beyond them.
+    model: a `Model`, or any smooth pure function `(params, X, y, lam) -> J` over any pytree.
+    lams: the grid; for a `Model`, by default 100 values from the data, extended if the best lies beyond them.
+    init: a plain function's first parameters, or a function that makes them from a random key.
+    predict: `(params, X) -> prediction`, which a plain function needs for any score but "loss".
     cv: a count (shuffled by `seed`, stratified for classes, `groups` kept together), fold numbers, a
         scikit-learn splitter, (train, test) pairs, "loo", "alo", or None for the path alone.
     validation: (X, y), (X, y, weights) or (X, y, weights, offset) to score on, in place of `cv`.
@@ -55,6 +62,15 @@ def sweep(
         raise InputError(
             f"lams has {len(given):,} values, and the limit is {MOST_LAMS:,}. Use a coarser grid."
         )
+    if fold_lam not in ("same", "per_row"):
+        raise InputError(f"fold_lam is {fold_lam!r}. Give 'same' or 'per_row'.")
+    if validation is not None and isinstance(cv, int):  # it is the default
+        cv = None
+    only_models = {"weights": weights, "offset": offset, "standardize": standardize, "mesh": mesh}
+    if plain.is_plain(model, init, predict, **only_models, per_target=per_target):
+        with plain.open_task(model, X, y, init, predict, seed, tol, dtype, device) as own:
+            result = plain.sweep(own, given, cv, groups, validation, score, fold_lam == "per_row", seed)
+        return _checked(result, slice(None), open_ended=True, automatic=False)
     with open_task(model, X, y, weights, offset, standardize, tol, dtype, device, mesh) as task:
         plan = _read_plan(task, cv, groups, validation, score, per_target, fold_lam, seed)
         distinct, order = survey.descending(grid.automatic(task) if given is None else given)
@@ -66,32 +82,27 @@ def sweep(
         found.cells.report(lambda column: f" in fold {column}" if column < refitted else "")
         result = _wrap(task, plan, found, order)
     scored = plan.score.scored_targets if plan.score.per_target else slice(None)
-    if found.scores.shape[1]:
+    return _checked(result, scored, open_ended, automatic=given is None)
+
+
+def _checked(result: Sweep, scored: Any, open_ended: bool, automatic: bool) -> Sweep:
+    """The `scored` targets must have a best λ, which should lie inside the grid."""
+    if result.scores.shape[1]:
         if not np.atleast_1d(np.isfinite(result.mean_score).any(axis=0))[scored].all():
             raise InputError(
-                f"the score {plan.score.name!r} is NaN or infinite at every lam. Use another score."
+                f"the score {result.score_name!r} is NaN or infinite at every lam. Use another score."
             )
         if open_ended:
-            _warn_at_end(result.lams, np.atleast_1d(result.best_lam)[scored], automatic=given is None)
+            _warn_at_end(result, np.atleast_1d(result.best_lam)[scored], automatic)
     return result
 
 
 def _read_plan(
     task: Task, cv: Any, groups: Any, validation: Any, score: Any, per_target: bool, fold_lam: str, seed: int
 ) -> survey.Plan:
-    if fold_lam not in ("same", "per_row"):
-        raise InputError(f"fold_lam is {fold_lam!r}. Give 'same' or 'per_row'.")
     scorer = read_score(score, task.model, task.outputs, task.placement, bool(per_target))
-    if validation is not None:
-        if not isinstance(validation, tuple | list) or len(validation) not in (2, 3, 4):
-            raise InputError("validation must be (X, y), (X, y, weights) or (X, y, weights, offset).")
-        if not (cv is None or isinstance(cv, int)):
-            raise InputError("cv would be ignored beside validation. Give one of them.")
-        X, y, weights, offset = (*validation, None, None)[:4]
-        try:
-            held = read_rows(task.model, X, y, weights, offset, task.placement, like=task.data)
-        except InputError as error:
-            raise InputError(f"in the validation rows, {error}") from None
+    read = partial(read_rows, task.model, placement=task.placement, like=task.data)
+    if (held := read_validation(validation, cv, read)) is not None:
         scorer = without_constant_targets(scorer, task.data, held)
         return survey.Plan("validation", read_folds(None, task.data, groups), scorer, validation=held)
     if type(cv).__name__ == "LeaveOneOut" and groups is None:  # its pairs would take m² of memory
@@ -152,10 +163,10 @@ def _wrap(task: Task, plan: survey.Plan, found: survey.Survey, order: np.ndarray
     )
 
 
-def _warn_at_end(lams: np.ndarray, best: np.ndarray, automatic: bool) -> None:
-    remedy = (
-        "Give lams that go further" if automatic else "Extend the grid, or leave it out for an automatic one"
-    )
+def _warn_at_end(result: Sweep, best: np.ndarray, automatic: bool) -> None:
+    lams, remedy = result.lams, "Give lams that go further"
+    if isinstance(result.model, Model) and not automatic:
+        remedy = "Extend the grid, or leave it out for an automatic one"
     for end, side in ((lams.max(), "larger"), (lams.min(), "smaller")):
         count = int(np.sum(best == end))
         if count and end > 0 and lams.min() < lams.max():

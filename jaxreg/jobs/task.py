@@ -102,12 +102,10 @@ def open_task(
     if not isinstance(model, Model):
         remedy = "Give a model such as jaxreg.linear() or jaxreg.Model(loss)"
         raise InputError(
-            f"model is {model!r:.80}. {remedy}; for any other function of parameters, use train."
+            f"model is {model!r:.80}. {remedy}; fit, sweep and train also take a function of (params, X, y, lam)."
         )
     if np.ndim(standardize) or standardize not in (True, False):
         raise InputError(f"standardize is {standardize!r}. Give True or False.")
-    if tol is not None and not (isinstance(tol, Real) and 0 < float(tol) < 1):
-        raise InputError(f"tol is {tol!r}. Give a relative error between 0 and 1, such as 1e-6.")
     # The solvers test for overflow and for 0/0 where they matter.
     with placed(X, device, dtype, mesh) as placement, np.errstate(all="ignore"):
         data = read_rows(model, X, y, weights, offset, placement)
@@ -116,8 +114,13 @@ def open_task(
         model = snapshot(model, outputs, data.y.shape[1:], placement.dtype)
         if may_have_kinks(model):
             require_no_kink(RowLoss(model.loss, outputs), data.y, placement)
-        tol = TOLERANCES[placement.dtype.name] if tol is None else float(tol)
-        yield Task(model, data, placement, outputs, bool(standardize), tol)
+        yield Task(model, data, placement, outputs, bool(standardize), read_tol(tol, placement))
+
+
+def read_tol(tol: Any, placement: Placement) -> float:
+    if tol is not None and not (isinstance(tol, Real) and 0 < float(tol) < 1):
+        raise InputError(f"tol is {tol!r}. Give a relative error between 0 and 1, such as 1e-6.")
+    return TOLERANCES[placement.dtype.name] if tol is None else float(tol)
 
 
 def _check_size(data: Data, dtype: np.dtype) -> None:

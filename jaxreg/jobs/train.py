@@ -14,7 +14,7 @@ from jaxreg.errors import InputError, warn
 from jaxreg.inputs.arrays import read_count, read_nonnegative
 from jaxreg.inputs.folds import Folds, mean_and_error
 from jaxreg.inputs.snapshot import snapshot
-from jaxreg.jobs.train_rows import read_rows, read_validation, require_function, split
+from jaxreg.jobs.train_rows import read_rows, require_function, split, validation_rows
 from jaxreg.jobs.train_scores import read_held_out
 from jaxreg.model import Model
 from jaxreg.results.run import Run
@@ -96,7 +96,7 @@ def train(
     rule = read_rule(optimizer, learning_rate, lam)
     grid = read_grid(rule, lam, decay, learning_rate, seed, steps, dtype)
     data, folds = split(read_rows(model, X, y, weights, offset), cv, groups, int(grid.seeds[0]))
-    validation = read_validation(model, validation, data, cv)
+    validation = validation_rows(model, validation, data, cv)
     if gradient is not None:
         require_function(gradient, "gradient", weights, offset)
 
@@ -121,7 +121,8 @@ def train(
             # A given start may have a cost near 0, beside which any rise would look large.
             least_scale=placement.eps if init is None else cost_at_zero(model, data, placement),
         )
-        held_out = read_held_out(plan, folds, validation, score, predict)
+        first = jax.tree.map(lambda leaf: leaf[0, :1], starts)
+        held_out = read_held_out(model, data, placement, first, folds, validation, score, predict)
         descent = descend(plan, folds, validation, held_out, patience, bool(record_params))
         status, message = _verdicts(plan, folds, descent, patient=patience is not None)
     run = _wrap(plan, descent, status, message)

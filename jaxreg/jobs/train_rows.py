@@ -1,14 +1,15 @@
-"""The rows that `train` descends on, and those that it holds out."""
+"""The rows that `train` and plain functions are given, and those that are held out."""
 
 import inspect
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from jaxreg.errors import InputError
 from jaxreg.inputs.arrays import Data, labels_of, read_data, read_used_rows, with_targets
-from jaxreg.inputs.folds import Folds, read_folds
+from jaxreg.inputs.folds import Folds, read_folds, read_validation
 from jaxreg.model import Model
 from jaxreg.support.frames import require_same_order
 from jaxreg.training.layouts import rows_of
@@ -37,21 +38,14 @@ def read_rows(model: Any, X: Any, y: Any, weights: Any, offset: Any, like: Data 
 def split(data: Data, cv: Any, groups: Any, seed: int) -> tuple[Data, Folds]:
     """The rows of positive weight, and their folds."""
     if isinstance(cv, str) and cv != "loo":
-        raise InputError(f"cv is {cv!r}. Give train a count, fold numbers, a splitter, pairs or 'loo'.")
+        raise InputError(f"cv is {cv!r}. Give this job a count, fold numbers, a splitter, pairs or 'loo'.")
     folds, used = read_folds(cv, data, groups, seed), data.weights > 0
     return rows_of(data, used), Folds(len(folds), lambda i: (folds[i][0][used], folds[i][1][used]))
 
 
-def read_validation(model: Any, validation: Any, data: Data, cv: Any) -> Data | None:
-    if validation is None:
-        return None
-    if cv is not None:
-        raise InputError("cv and validation each say which rows are held out. Give one of them.")
-    if not isinstance(validation, tuple | list) or len(validation) not in (2, 3, 4):
-        raise InputError("validation is not a pair. Give (X, y), (X, y, weights) or (X, y, weights, offset).")
-    X, y, weights, offset = (*validation, None, None)[:4]
-    held_out = read_rows(model, X, y, weights, offset, like=data)
-    return rows_of(held_out, held_out.weights > 0)
+def validation_rows(model: Any, validation: Any, data: Data, cv: Any) -> Data | None:
+    held_out = read_validation(validation, cv, partial(read_rows, model, like=data))
+    return None if held_out is None else rows_of(held_out, held_out.weights > 0)
 
 
 def require_function(function: Any, what: str, weights: Any, offset: Any) -> None:

@@ -1,4 +1,4 @@
-"""Score what `train` reaches on held-out rows, as `sweep` scores its fits."""
+"""Score stacks of parameters on held-out rows, for `train` and for plain functions."""
 
 import inspect
 import math
@@ -19,23 +19,30 @@ from jaxreg.jobs.scores import NAMES, Score, read_score, without_constant_target
 from jaxreg.model import Model, linear
 from jaxreg.training.entries import HeldOut
 from jaxreg.training.objectives import as_static, traced
-from jaxreg.training.tasks import Plan
 
 MOST_AT_ONCE = 64  # sets of parameters in one call of `predict`
 ENTRIES = 2**20  # of the predictions from one call
 
 
 def read_held_out(
-    plan: Plan, folds: Folds, validation: Data | None, score: Any, predict: Any
+    model: Any,
+    trained: Data,
+    placement: Placement,
+    first: Any,
+    folds: Folds,
+    validation: Data | None,
+    score: Any,
+    predict: Any,
 ) -> HeldOut | None:
-    is_model, is_loss = isinstance(plan.model, Model), isinstance(score, str) and score == "loss"
+    """`first` is a stack of one set of parameters, on which the score is tried."""
+    is_model, is_loss = isinstance(model, Model), isinstance(score, str) and score == "loss"
     if predict is not None and is_model:
         raise InputError("predict is for a plain function. Leave it out: a Model makes its own predictions.")
     if not folds and validation is None:
         if not is_loss:
             raise InputError("score needs held-out rows. Give cv or validation.")
         return None
-    data, repeats = plan.data, folds.repeats(plan.data.weights)
+    data, repeats = trained, folds.repeats(trained.weights)
     if validation is not None:
         every = np.ones(len(validation.X), int)
         data, folds = validation, Folds(1, lambda _: (every, every))
@@ -43,17 +50,16 @@ def read_held_out(
     if is_loss:
         return HeldOut(weights, repeats, "loss", False, None)
 
-    first = jax.tree.map(lambda leaf: leaf[0, :1], plan.starts)
     if is_model:
-        predict = Partial(Model.linear_predictor, plan.model)
-        scorer = read_score(score, plan.model, plan.model.output_shape(plan.data.y), plan.placement, False)
+        predict = Partial(Model.linear_predictor, model)
+        scorer = read_score(score, model, model.output_shape(trained.y), placement, False)
     else:
         predict = _read_predict(predict, score)
-        scorer, data = _for_predictions(score, predict, first, plan.data, data, plan.placement)
+        scorer, data = _for_predictions(score, predict, first, trained, data, placement)
     if scorer.name == "auc" and all(np.count_nonzero(folds[i][1]) == 1 for i in range(len(folds))):
         raise InputError("one held-out row has no AUC. Hold out more rows at a time, or use another score.")
-    scorer = without_constant_targets(scorer, plan.data, data)
-    scores = _Scores(scorer, predict, data, folds, plan.placement, by_probability=not is_model)
+    scorer = without_constant_targets(scorer, trained, data)
+    scores = _Scores(scorer, predict, data, folds, placement, by_probability=not is_model)
     for fold in range(len(folds)):  # a score that cannot be taken should fail now, not after the training
         scores(fold, first)
     return HeldOut(weights, repeats, scorer.name, scorer.maximize, scores)

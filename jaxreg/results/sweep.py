@@ -117,16 +117,21 @@ class Sweep:
         else:
             scores = map(over_targets, (self.mean_score, self.score_se, self.train_score))
             path.score_curve(self.lams, *scores, score_name=self.score_name, marks=marks, ax=axes[0])
-
-        lams, w, several = self._weights_to_draw()
-        path.coefficient_paths(lams, w * self.feature_sd, self.feature_names, marks=marks, ax=axes[1])
-        axes[1].set_ylabel(f"{'norm of the weights' if several else 'weight'} per standard deviation")
+        self._draw_path(axes[1], marks)
         return axes
+
+    def _draw_path(self, ax: Any, marks: dict[str, float]) -> None:
+        lams, w, several = self._weights_to_draw()
+        path.coefficient_paths(lams, w * self.feature_sd, self.feature_names, marks=marks, ax=ax)
+        ax.set_ylabel(f"{'norm of the weights' if several else 'weight'} per standard deviation")
+
+    def _heading(self) -> str:
+        return f"Sweep of {self.model!r}: {len(self.lams)} λ, {len(self.feature_sd):,} features"
 
     def __repr__(self) -> str:
         count, folds = self.scores.shape[:2]
         held_out = {0: "no held-out rows", 1: "1 held-out set"}.get(folds, f"{folds:,} folds")
-        lines = [f"Sweep of {self.model!r}: {count} λ, {len(self.feature_sd):,} features, {held_out}"]
+        lines = [f"{self._heading()}, {held_out}"]
         columns: dict[str, Any] = {"λ": self.lams}
         notes = np.full(count, "", dtype=object)
         if self._held_out:

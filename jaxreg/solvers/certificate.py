@@ -40,6 +40,11 @@ def certify(evidence: Evidence) -> Any:
     return step.__array_namespace__().where(sound & (step + rounding < np.inf), step + rounding, np.inf)
 
 
+def is_converged(error: Any, settled: Any, tol: float) -> Any:
+    """Within `tol`, or `settled` at a small error that only rounding keeps from it."""
+    return (error <= tol) | (settled & (error <= WORST_ROUNDING))
+
+
 def attainable(rounding: Any) -> Any:
     """The step at which a solver has done all that it can."""
     return 3 * rounding

@@ -100,10 +100,7 @@ class Function:
     def _value(self, params: Any, lam: Array) -> Array:
         with traced("the function"):
             value = self._call(self.cost, self.keyed[0], params, lam)
-        if not isinstance(value, Array | float) or jnp.shape(value) != ():
-            found = f"shape {value.shape}" if isinstance(value, Array) else f"a {type(value).__name__}"
-            raise InputError(f"the function returned {found}. Return the cost J, as one number.")
-        return jnp.asarray(self.scale * value, lam.dtype)
+        return jnp.asarray(self.scale * one_number(value), lam.dtype)
 
     def _call(self, function: Any, keyed: bool, params: Any, lam: Any) -> Any:
         extras = {"weights": self.weights, "offset": self.offset, "key": self.key if keyed else None}
@@ -154,6 +151,14 @@ class Blocked:
 
 
 Objective = Function | Blocked
+
+
+def one_number(value: Any) -> Any:
+    """What a plain function returned."""
+    if not isinstance(value, Array | float) or jnp.shape(value) != ():
+        found = f"shape {value.shape}" if isinstance(value, Array) else f"a {type(value).__name__}"
+        raise InputError(f"the function returned {found}. Return the cost J, as one number.")
+    return value
 
 
 def takes_key(function: Any, or_none: bool = True) -> bool:

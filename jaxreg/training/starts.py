@@ -1,5 +1,6 @@
 """The parameters that training starts from, and the cost by which their own is judged."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -16,9 +17,7 @@ from jaxreg.training.layouts import function_of, with_rows
 
 def read_starts(model: Any, data: Data, init: Any, grid: Grid, placement: Placement) -> Any:
     """The first parameters, in NumPy, with axes of seeds and settings."""
-    if init is None and not isinstance(model, Model):
-        raise InputError("a plain function needs init. Give its first parameters, or a function of a key.")
-    if callable(init) and jax.tree_util.all_leaves([init]):  # a network may be a callable pytree
+    if takes_a_key(init):
         made = [_read(model, data, init(jax.random.key(seed))) for seed in grid.seeds.tolist()]
         starts = jax.tree.map(lambda *leaves: np.stack(leaves)[:, None], *made)
     else:
@@ -27,6 +26,19 @@ def read_starts(model: Any, data: Data, init: Any, grid: Grid, placement: Placem
         starts = jax.tree.map(grid.spread if axes else lambda leaf: leaf[None, None], params)
     runs = len(grid.seeds), len(grid.settings.lam)
     return jax.tree.map(lambda a: np.broadcast_to(a.astype(placement.dtype), runs + a.shape[2:]), starts)
+
+
+def takes_a_key(init: Any) -> bool:
+    return callable(init) and jax.tree_util.all_leaves([init])  # a network may be a callable pytree
+
+
+def read_pytree(params: Any, read: Callable[[Any, str], Any] = read_numbers) -> Any:
+    """A plain function's first parameters. `read` takes a leaf and its name."""
+    if params is None:
+        raise InputError("a plain function needs init. Give its first parameters, or a function of a key.")
+    if not jax.tree.leaves(params):
+        raise InputError(f"init is {params!r}, which holds no parameters. Give a pytree of arrays.")
+    return jax.tree.map_with_path(lambda path, leaf: read(leaf, f"init{jax.tree_util.keystr(path)}"), params)
 
 
 def _leading_axes(
@@ -69,11 +81,7 @@ def _suits(function: Any, data: Data, params: Any, placement: Placement) -> bool
 
 def _read(model: Any, data: Data, params: Any, axes: tuple[int, ...] = ()) -> Any:
     if not isinstance(model, Model):
-        if not jax.tree.leaves(params):
-            raise InputError(f"init is {params!r}, which holds no parameters. Give a pytree of arrays.")
-        return jax.tree.map_with_path(
-            lambda path, leaf: read_numbers(leaf, f"init{jax.tree_util.keystr(path)}"), params
-        )
+        return read_pytree(params)
     outputs = model.output_shape(data.y)
     shapes = ((*axes, data.X.shape[1], *outputs), (*axes, *outputs))
     if params is None:

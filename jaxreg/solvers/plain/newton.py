@@ -1,0 +1,82 @@
+"""Solve with the Hessian at a point, by its products: the Newton step, and the test that it is no saddle."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg.solvers.iterative import conjugate_gradients
+from jaxreg.solvers.iterative.scales import norm, wide
+from jaxreg.solvers.plain.cost import Cost, values_and_gradients
+from jaxreg.solvers.plain.curvature import Preconditioner
+
+RESTARTS = 10
+UNSEEN = 1e-3  # what is left of the probe, and so at most about the chance that it misses a saddle
+STEP_ACCURACY = 0.03
+
+
+class Solved(NamedTuple):
+    """In the preconditioner's coordinates. Negative curvature leaves NaN."""
+
+    response: Array  # to the probe
+    step: Array
+    known: Array
+    products: Array
+
+
+def solve(
+    times: Callable[[Array], Array], model: Preconditioner, right: Array, left_over: Array, wanted: Array
+) -> tuple[Array, Array, Array]:
+    """Conjugate gradients in the preconditioner's coordinates, until the residual is under `left_over`."""
+
+    def whitened(x: Array) -> Array:
+        step = model.unwhiten(x)
+        return model.whiten(times(step) + wide(model.granted) * model.scale * step)
+
+    def size(x: Array) -> Array:
+        return jnp.minimum(norm(x) / (100 * left_over + jnp.finfo(x.dtype).tiny), 1)
+
+    def again(carry: tuple) -> tuple:
+        x, residual, unknown, products, count = carry
+        more, known, used = conjugate_gradients.solve(
+            whitened,
+            lambda r: r,
+            size,
+            jnp.where(wide(unknown), residual, 0),
+            jnp.ones_like(left_over),
+            unknown,
+        )
+        x, unknown = x + more, unknown & ~known
+        if model.root.shape[1] < model.root.shape[2]:  # with a Hessian to form, that is the cheaper remedy
+            return x, right - whitened(x), unknown, products + used, count + 1
+        return x, residual, unknown, products + used, count + RESTARTS
+
+    x, _, unknown, products, _ = lax.while_loop(
+        lambda carry: (carry[2] & ~jnp.isnan(norm(carry[0]))).any() & (carry[4] < RESTARTS),
+        again,
+        (jnp.zeros_like(right), right, wanted, jnp.int32(0), jnp.int32(0)),
+    )
+    return x, wanted & ~unknown, products
+
+
+def examine(
+    cost: Cost, theta: Array, lams: Array, model: Preconditioner, probe: Array, wanted: Array
+) -> Solved:
+    """Conjugate gradients shrink no part of a residual that lies along negative curvature, until they meet it.
+
+    So a random `probe` that they can solve for shows a minimum. Its response also shows how far the
+    preconditioner is from the Hessian, and so how closely the step must be solved.
+    """
+    gradient, times = jax.linearize(lambda theta: values_and_gradients(cost, theta, lams)[1], theta)
+    gradient = model.whiten(gradient)
+
+    def one(carry: tuple, right: Array) -> tuple:
+        left_over, wanted, products = carry
+        x, known, used = solve(times, model, right, left_over, wanted)
+        return (STEP_ACCURACY * norm(gradient) / (1 + norm(x - right)), known, products + used), x
+
+    start = jnp.full_like(lams, UNSEEN), wanted, jnp.int32(0)
+    (_, known, products), (response, step) = lax.scan(one, start, jnp.stack([probe, gradient]))
+    return Solved(response, step, known, products)

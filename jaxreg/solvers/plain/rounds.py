@@ -1,0 +1,158 @@
+"""Rounds of measuring the curvature, descending and certifying, until each cell is a minimum or has failed."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg.solvers import certificate
+from jaxreg.solvers.iterative.scales import dot, norm, wide
+from jaxreg.solvers.plain import descent, newton
+from jaxreg.solvers.plain.control import Traced
+from jaxreg.solvers.plain.cost import Cost, random_direction, values_and_gradients
+from jaxreg.solvers.plain.curvature import MOST_DENSE, Curvature, Preconditioner, measure, precondition
+from jaxreg.solvers.plain.descent import Descent
+
+MOST_ROUNDS, MOST_LONG_ROUNDS = 300, 50  # with a Hessian, and without
+MOST_FUTILE = 5  # rounds in a row that end in no lower cost and no smaller error
+POLISH = 1e-3  # by which the aim falls after a failed certificate
+KICK = 1e-2  # the move away from a saddle, in sizes of the parameters
+
+
+class State(NamedTuple):
+    lams: Array
+    theta: Array
+    trial: Array  # where the next round starts
+    flat: Array  # the part of θ along the directions that have no curvature
+    value: Array
+    error: Array  # `solver_error`
+    settled: Array  # only rounding stands in the way
+    convex: Array  # as far as has been seen
+    saddle: Array
+    wanted: Array
+    tol: Array
+    aim: Array
+    futile: Array
+    work: Array  # passes and products
+    rounds: Array
+    going: Array
+
+
+def start(lams: Any, init: Any, trial: Any, tol: float, aim: float, convex: bool = True) -> State:
+    """Each cell starts at `trial`, or falls back on `init`. Takes NumPy or JAX arrays."""
+    xp = trial.__array_namespace__()
+    none, count = xp.zeros_like(lams), xp.zeros((), "int32")
+    no, yes, unknown = none > 0, none == 0, none + xp.inf
+    known = (
+        xp.broadcast_to(init, trial.shape),
+        trial,
+        xp.zeros_like(trial),
+        unknown,
+        unknown,
+        no,
+        yes & convex,
+        no,
+        yes,
+    )
+    return State(lams, *known, none + tol, none + aim, none.astype("int32"), count, count, count == 0)
+
+
+def minimize(control: Traced, cost: Cost, state: State) -> State:
+    """The remaining rounds, in which each cell has its own curvature."""
+
+    def own_round(state: State) -> State:
+        curvature = control.run(measure, cost, state.theta, state.lams, state.wanted)
+        return one_round(control, cost, state, curvature, -1)
+
+    return control.repeat(own_round, state)
+
+
+def one_round(control: Traced, cost: Cost, state: State, curvature: Curvature, source: int) -> State:
+    """Every cell takes the curvature of the cell `source`, or with −1 its own."""
+    model, first, probe = control.run(_prepare, state, curvature, source)
+
+    def step(d: Descent) -> Descent:
+        value, gradient = control.run(values_and_gradients, cost, d.trial, state.lams)
+        return control.run(descent.advance, d, value, gradient, model, state.aim)
+
+    found = control.repeat(step, first)
+    stopped, any_stopped, blank = control.run(_stopped, state, found)
+    solved = control.when(
+        any_stopped,
+        lambda: control.run(newton.examine, cost, found.point.theta, state.lams, model, probe, stopped),
+        blank,
+    )
+    return control.run(_judge, state, found, model, probe, solved)
+
+
+def _prepare(state: State, curvature: Curvature, source: Array) -> tuple[Preconditioner, Descent, Array]:
+    source = jnp.where(source < 0, jnp.arange(len(state.lams)), source)
+    model = precondition(curvature, source, state.trial, state.lams, state.wanted, state.convex)
+    first = descent.begin(state.theta, state.trial, state.wanted)
+    return model, first, random_direction(state.theta, state.rounds)
+
+
+def _stopped(state: State, found: Descent) -> tuple[Array, Array, newton.Solved]:
+    stopped, zeros = state.wanted & ~found.moving, jnp.zeros_like(state.theta)
+    return stopped, stopped.any(), newton.Solved(zeros, zeros, stopped & False, jnp.int32(0))
+
+
+def _judge(state: State, found: Descent, model: Preconditioner, probe: Array, solved: newton.Solved) -> State:
+    theta, eps = found.point.theta, jnp.finfo(probe.dtype).eps
+    value = jnp.where(found.point.error < jnp.inf, found.point.value, jnp.inf)
+    stopped, step = state.wanted & ~found.moving, model.unwhiten(solved.step)
+    evidence = _evidence(theta, value, step, model, probe, solved)
+    error = jnp.where(solved.known, certificate.certify(evidence), jnp.inf)
+    settled = (error < jnp.inf) & (evidence.step <= certificate.attainable(evidence.rounding))
+
+    # Near a curved valley of tied minima the curvature is slightly negative, so a cell is polished first.
+    polished = state.aim <= POLISH * state.tol
+    negative = stopped & jnp.isnan(norm(solved.response))
+    saddle = negative & polished
+    progress = (value < state.value - eps**0.75 * jnp.abs(value)) | (error < state.error / 2)
+    futile = jnp.where(progress, 0, state.futile + 1)
+    done = (error <= state.tol) | (settled & state.settled & polished) | (futile >= MOST_FUTILE)
+    wanted, rounds = state.wanted & ~done, state.rounds + 1
+
+    kick = probe / jnp.sqrt(model.scale)
+    kick *= wide(KICK * jnp.maximum(norm(theta), jnp.minimum(model.unit, 1)) / norm(kick))
+    finish = solved.known & (evidence.step < KICK) & ~settled
+    trial = theta + jnp.where(wide(saddle), kick, jnp.where(wide(finish), -step, 0))
+    tighter = jnp.where(stopped, jnp.maximum(POLISH * state.aim, eps), state.aim)
+
+    flat = model.unwhiten(model.whiten(wide(model.granted) * model.scale * theta))
+
+    def fresh(new: Array, old: Array) -> Array:
+        return jnp.where(state.wanted if new.ndim == 1 else wide(state.wanted), new, old)
+
+    return state._replace(
+        theta=fresh(theta, state.theta),
+        trial=fresh(trial, state.theta),
+        flat=fresh(jnp.where(wide(model.flat >= certificate.SHARE), flat, 0), state.flat),
+        value=fresh(value, state.value),
+        error=fresh(error, state.error),
+        settled=fresh(settled, state.settled),
+        convex=fresh(state.convex & ~(model.indefinite | found.concave | saddle), state.convex),
+        saddle=fresh(negative, state.saddle),
+        wanted=wanted,
+        aim=tighter,
+        futile=futile,
+        work=state.work + found.passes + solved.products,
+        rounds=rounds,
+        going=wanted.any() & (rounds < (MOST_ROUNDS if theta.shape[-1] <= MOST_DENSE else MOST_LONG_ROUNDS)),
+    )
+
+
+def _evidence(
+    theta: Array, value: Array, step: Array, model: Preconditioner, probe: Array, solved: newton.Solved
+) -> certificate.Evidence:
+    """The terms of a sum that has this value and curvature are about √(value · curvature), and each rounds."""
+    terms = jnp.sqrt(jnp.abs(value)) + jnp.sqrt(dot(model.scale * theta, theta))
+    noise = certificate.LONG_SUMS * jnp.finfo(theta.dtype).eps * terms
+    softer = jnp.maximum(norm(solved.response) / norm(probe), 1)  # than the preconditioner has it
+    flat = model.granted * dot(model.unwhiten(solved.response) * model.scale, model.unwhiten(probe))
+    return certificate.Evidence(
+        model.relative(norm(step), theta),
+        model.relative(noise * softer * model.spread, theta),
+        flat=jnp.maximum(flat, model.flat),
+    )
