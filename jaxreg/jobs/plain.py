@@ -27,7 +27,7 @@ from jaxreg.solvers.certificate import is_converged
 from jaxreg.solvers.plain import path
 from jaxreg.solvers.plain.control import FromPython
 from jaxreg.solvers.plain.cost import Cost, Layout, values, values_and_gradients
-from jaxreg.solvers.plain.failures import at_a_kink
+from jaxreg.solvers.plain.kinks import at_a_kink
 from jaxreg.support.progress import progress
 from jaxreg.support.ties import can_tie, nudge
 from jaxreg.training.entries import HeldOut
@@ -186,14 +186,15 @@ def _follow(task: PlainTask, rows: Data, lams: np.ndarray, advance: Callable[[fl
         if not len(failed):
             return
         at = np.resize(failed, cost.width)
-        start = np.tile(task.init, (len(at), 1, 1))
-        value, gradient = jax.device_get(control.run(values_and_gradients, cost, start, lams[at]))
         if not np.isfinite(found.value).any():
-            what = "gradient" if np.isfinite(value[0]) and not np.isfinite(gradient[0]).all() else "value"
-            raise InputError(
-                f"at init and lam={lams[at[0]]:g}, the function's {what} is not finite. "
-                "Give an init at which it and its gradient are."
-            )
+            start = np.tile(task.init, (len(at), 1, 1))
+            value, gradient = jax.device_get(control.run(values_and_gradients, cost, start, lams[at]))
+            if not np.isfinite(value[0] + gradient[0]).all():
+                raise InputError(
+                    f"at init and lam={lams[at[0]]:g}, the function's "
+                    f"{'gradient' if np.isfinite(value[0]) else 'value'} is not finite. "
+                    "Give an init at which it is."
+                )
         if can_tie(task.function.program):
             for lam in lams[at][at_a_kink(control, cost, found.theta[at, None], lams[at])][:1]:
                 raise InputError(
@@ -228,7 +229,7 @@ def _scores(task: PlainTask, held_out: HeldOut, fold: int, rows: Data, found: pa
 def _cells(task: Any, lams: np.ndarray, paths: Any) -> Cells:
     error, settled = (np.stack([getattr(found, name) for found in paths], 1) for name in ("error", "settled"))
     cells = Cells(task, lams, error, settled)
-    for i, column in np.argwhere(~cells.converged & ~(settled & np.isfinite(error))).tolist():
+    for i, column in np.argwhere(~cells.converged).tolist():
         reached = "the cost is flat or still falling"
         if paths[column].saddle[i]:
             reached = "the descent ended at a saddle"

@@ -14,6 +14,7 @@ from jaxreg.solvers.plain.cost import Cost, random_direction
 MOST_DENSE = 1024  # parameters for which the Hessian is formed
 PROBES, PASSES = 8, 4  # of the equilibration that stands in for it
 EVEN = 4  # scales within this factor of the median are left as one, which keeps clusters of eigenvalues
+QUIET = 0.01  # the rounding in the slope of a dead parameter, beside a live one's
 ROUNDINGS = 32  # in an entry of the Hessian, in effect
 
 
@@ -35,7 +36,8 @@ class Preconditioner(NamedTuple):
     indefinite: Array
     unit: Array  # of the parameters
     flat: Array  # the share of RᵀR that it owes to what was granted
-    spread: Array  # the length of the step for a random gradient with entries of √scale
+    noise: Array  # (A, 1, p): the rounding in the gradient, over √scale and but for a common factor
+    spread: Array  # the length of the step that such rounding makes
 
     def whiten(self, gradient: Array) -> Array:
         return gradient * self.root if self.root.shape[1] == 1 else (self.root @ gradient.mT).mT
@@ -104,9 +106,10 @@ def precondition(
     unit = jnp.clip(jnp.sqrt(value / scale.max(axis=(1, 2))), precision.eps, 1)
     unit *= float(precision.eps / jnp.finfo("float64").eps) ** 0.5  # fewer digits resolve less near 0
     flatness, inverse_scale = precision.eps**0.5, lax.rsqrt(scale)
+    noise = jnp.sqrt(jnp.abs(diagonal) / scale).clip(min=QUIET)
     if p > MOST_DENSE:
         granted = jnp.full_like(lams, flatness)
-        return Preconditioner(inverse_scale, scale, granted, lams < 0, unit, 0 * lams, norm(inverse_scale))
+        return Preconditioner(inverse_scale, scale, granted, lams < 0, unit, 0 * lams, noise, 0 * lams)
 
     def factor(cell: tuple) -> tuple[Array, Array]:
         """With the least shift of 0, `flatness` and its multiples that gives a sound factor."""
@@ -128,5 +131,5 @@ def precondition(
     flat = granted * variance.sum(axis=(1, 2))
     # ‖RᵀR‖ is read through a few directions, to save a product of matrices.
     probes = jnp.asarray(certificate.sketch(certificate.PROBES, p), theta.dtype)
-    spread = norm(probes @ root.mT @ root * inverse_scale)
-    return Preconditioner(root * inverse_scale, scale, granted, shift > flatness, unit, flat, spread)
+    spread = norm((probes * noise) @ root.mT @ root * inverse_scale)
+    return Preconditioner(root * inverse_scale, scale, granted, shift > flatness, unit, flat, noise, spread)

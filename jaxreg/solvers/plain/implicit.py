@@ -13,7 +13,6 @@ from jaxreg.solvers.plain import newton, rounds
 from jaxreg.solvers.plain.control import Traced
 from jaxreg.solvers.plain.cost import Cost
 from jaxreg.solvers.plain.curvature import measure, precondition
-from jaxreg.solvers.plain.failures import runs_away
 
 REFINEMENTS = 3  # each takes out more of what the curvature granted to flat directions does to the others
 
@@ -23,7 +22,7 @@ def minimizer(cost: Cost, init: Array, lam: Array) -> Array:
     fixed, init, lams = lax.stop_gradient((cost, init[None, None], lam[None]))
     tol, closely = certificate.TOLERANCES[init.dtype.name], float(jnp.finfo(init.dtype).eps) ** 0.8
     found = rounds.minimize(Traced(), fixed, rounds.start(lams, init, init, tol, closely))
-    good = certificate.is_converged(found.error, found.settled, tol) & ~runs_away(fixed, found) & (lams >= 0)
+    good = certificate.is_converged(found.error, found.settled, tol) & (lams >= 0)
     every = jnp.ones(1, bool)
     curvature = measure(fixed, found.theta, lams, every)
     model = precondition(curvature, jnp.zeros(1, int), found.theta, lams, every, every)

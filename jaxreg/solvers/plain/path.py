@@ -15,7 +15,6 @@ from jaxreg.solvers.plain import rounds
 from jaxreg.solvers.plain.control import FromPython
 from jaxreg.solvers.plain.cost import Cost
 from jaxreg.solvers.plain.curvature import MOST_DENSE, measure
-from jaxreg.solvers.plain.failures import runs_away
 
 WIDEST = 20  # λ in a window
 ENTRIES = 2**25  # in the largest array of a window
@@ -68,14 +67,14 @@ def follow(
             wanted = (np.arange(len(at)) == source) | (p > MOST_DENSE)
             curvature, wasted = control.run(measure, cost, trial, lams[at], wanted), 0
         assert curvature is not None
+        if p > MOST_DENSE and number == 0 and count > cost.width:  # no factor shows whether init is concave
+            unmoved = state._replace(aim=np.full_like(state.aim, np.inf))
+            convex = not np.any(rounds.one_round(control, cost, unmoved, curvature, -1).saddle)
         state = rounds.one_round(control, cost, state, curvature, source if p <= MOST_DENSE else -1)
         found: Any = jax.device_get(rounds.minimize(control, cost, state))
         wasted += np.inf if number == 0 else max(0, int(found.work) - LEAST_WORK)
         convex &= bool(found.convex.all())
-        error = found.error
-        if found.flat.any():
-            error = np.where(control.run(runs_away, cost, found), np.inf, error)
-        results = found.theta[:, 0], found.value, error, found.settled, found.saddle
+        results = found.theta[:, 0], found.value, found.error, found.settled, found.saddle
         for whole, part in zip(path, results, strict=True):
             whole[new] = part[: len(new)]
         solved(path, new)

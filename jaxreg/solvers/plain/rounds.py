@@ -3,19 +3,20 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxreg.solvers import certificate
 from jaxreg.solvers.iterative.scales import dot, norm, wide
 from jaxreg.solvers.plain import descent, newton
 from jaxreg.solvers.plain.control import Traced
-from jaxreg.solvers.plain.cost import Cost, random_direction, values_and_gradients
+from jaxreg.solvers.plain.cost import Cost, random_direction, values, values_and_gradients
 from jaxreg.solvers.plain.curvature import MOST_DENSE, Curvature, Preconditioner, measure, precondition
 from jaxreg.solvers.plain.descent import Descent
 
 MOST_ROUNDS, MOST_LONG_ROUNDS = 300, 50  # with a Hessian, and without
 MOST_FUTILE = 5  # rounds in a row that end in no lower cost and no smaller error
 POLISH = 1e-3  # by which the aim falls after a failed certificate
+LOPSIDED = 1000  # times that the cost may rise more on one side of a tie than on the other
 KICK = 1e-2  # the move away from a saddle, in sizes of the parameters
 
 
@@ -23,7 +24,6 @@ class State(NamedTuple):
     lams: Array
     theta: Array
     trial: Array  # where the next round starts
-    flat: Array  # the part of θ along the directions that have no curvature
     value: Array
     error: Array  # `solver_error`
     settled: Array  # only rounding stands in the way
@@ -38,22 +38,21 @@ class State(NamedTuple):
     going: Array
 
 
+class Doubt(NamedTuple):
+    """The cells that passed with a flat direction, along which two derivatives do not tell enough."""
+
+    cells: Array
+    any: Array
+    outwards: Array  # the part of θ along those directions
+    aside: Array  # a short random step along them
+
+
 def start(lams: Any, init: Any, trial: Any, tol: float, aim: float, convex: bool = True) -> State:
     """Each cell starts at `trial`, or falls back on `init`. Takes NumPy or JAX arrays."""
     xp = trial.__array_namespace__()
     none, count = xp.zeros_like(lams), xp.zeros((), "int32")
     no, yes, unknown = none > 0, none == 0, none + xp.inf
-    known = (
-        xp.broadcast_to(init, trial.shape),
-        trial,
-        xp.zeros_like(trial),
-        unknown,
-        unknown,
-        no,
-        yes & convex,
-        no,
-        yes,
-    )
+    known = xp.broadcast_to(init, trial.shape), trial, unknown, unknown, no, yes & convex, no, yes
     return State(lams, *known, none + tol, none + aim, none.astype("int32"), count, count, count == 0)
 
 
@@ -82,7 +81,8 @@ def one_round(control: Traced, cost: Cost, state: State, curvature: Curvature, s
         lambda: control.run(newton.examine, cost, found.point.theta, state.lams, model, probe, stopped),
         blank,
     )
-    return control.run(_judge, state, found, model, probe, solved)
+    state, doubt = control.run(_judge, state, found, model, probe, solved)
+    return control.when(doubt.any, lambda: control.run(_look_around, cost, state, doubt), state)
 
 
 def _prepare(state: State, curvature: Curvature, source: Array) -> tuple[Preconditioner, Descent, Array]:
@@ -97,7 +97,9 @@ def _stopped(state: State, found: Descent) -> tuple[Array, Array, newton.Solved]
     return stopped, stopped.any(), newton.Solved(zeros, zeros, stopped & False, jnp.int32(0))
 
 
-def _judge(state: State, found: Descent, model: Preconditioner, probe: Array, solved: newton.Solved) -> State:
+def _judge(
+    state: State, found: Descent, model: Preconditioner, probe: Array, solved: newton.Solved
+) -> tuple[State, Doubt]:
     theta, eps = found.point.theta, jnp.finfo(probe.dtype).eps
     value = jnp.where(found.point.error < jnp.inf, found.point.value, jnp.inf)
     stopped, step = state.wanted & ~found.moving, model.unwhiten(solved.step)
@@ -114,21 +116,24 @@ def _judge(state: State, found: Descent, model: Preconditioner, probe: Array, so
     done = (error <= state.tol) | (settled & state.settled & polished) | (futile >= MOST_FUTILE)
     wanted, rounds = state.wanted & ~done, state.rounds + 1
 
-    kick = probe / jnp.sqrt(model.scale)
-    kick *= wide(KICK * jnp.maximum(norm(theta), jnp.minimum(model.unit, 1)) / norm(kick))
+    def short(direction: Array) -> Array:
+        return direction * wide(KICK * jnp.maximum(norm(theta), model.unit) / norm(direction))
+
+    kick = short(probe / jnp.sqrt(model.scale))
     finish = solved.known & (evidence.step < KICK) & ~settled
     trial = theta + jnp.where(wide(saddle), kick, jnp.where(wide(finish), -step, 0))
     tighter = jnp.where(stopped, jnp.maximum(POLISH * state.aim, eps), state.aim)
 
-    flat = model.unwhiten(model.whiten(wide(model.granted) * model.scale * theta))
-
     def fresh(new: Array, old: Array) -> Array:
         return jnp.where(state.wanted if new.ndim == 1 else wide(state.wanted), new, old)
 
-    return state._replace(
+    is_flat = (evidence.flat >= certificate.SHARE) | (norm(theta) < KICK * model.unit)
+    doubted = stopped & done & (error < jnp.inf) & is_flat
+    outwards = model.unwhiten(model.whiten(wide(model.granted) * model.scale * theta))
+    doubt = Doubt(doubted, doubted.any(), outwards, short(model.unwhiten(solved.response)))
+    state = state._replace(
         theta=fresh(theta, state.theta),
         trial=fresh(trial, state.theta),
-        flat=fresh(jnp.where(wide(model.flat >= certificate.SHARE), flat, 0), state.flat),
         value=fresh(value, state.value),
         error=fresh(error, state.error),
         settled=fresh(settled, state.settled),
@@ -139,8 +144,37 @@ def _judge(state: State, found: Descent, model: Preconditioner, probe: Array, so
         futile=futile,
         work=state.work + found.passes + solved.products,
         rounds=rounds,
-        going=wanted.any() & (rounds < (MOST_ROUNDS if theta.shape[-1] <= MOST_DENSE else MOST_LONG_ROUNDS)),
     )
+    return _going(state), doubt
+
+
+def _look_around(cost: Cost, state: State, doubt: Doubt) -> State:
+    """A lower cost to one side shows a saddle of higher order, such as a deep network's zero point.
+
+    Among tied minima the cost does much the same on both sides. Where it rises inwards and never outwards,
+    the flat is the tail of an endless fall, too slight for rounding to show.
+    """
+    moves = jnp.stack([-doubt.outwards, doubt.outwards, -doubt.aside, doubt.aside])
+    rises = lax.map(lambda move: values(cost, state.theta + move, state.lams), moves) - state.value
+    noise = jnp.finfo(rises.dtype).eps ** 0.75 * jnp.abs(state.value)
+    inwards, outwards, left, right = rises
+    endless = doubt.cells & (inwards > LOPSIDED * jnp.maximum(outwards, noise))
+    saddle = doubt.cells & ~endless & (jnp.minimum(left, right) < -noise)
+    lower = state.theta + jnp.where(wide(left < right), -doubt.aside, doubt.aside)
+    state = state._replace(
+        trial=jnp.where(wide(saddle), lower, state.trial),
+        error=jnp.where(saddle | endless, jnp.inf, state.error),
+        settled=state.settled & ~(saddle | endless),
+        convex=state.convex & ~saddle,
+        saddle=state.saddle | saddle,
+        wanted=state.wanted | saddle,
+    )
+    return _going(state)
+
+
+def _going(state: State) -> State:
+    most = MOST_ROUNDS if state.theta.shape[-1] <= MOST_DENSE else MOST_LONG_ROUNDS
+    return state._replace(going=state.wanted.any() & (state.rounds < most))
 
 
 def _evidence(
@@ -149,10 +183,14 @@ def _evidence(
     """The terms of a sum that has this value and curvature are about √(value · curvature), and each rounds."""
     terms = jnp.sqrt(jnp.abs(value)) + jnp.sqrt(dot(model.scale * theta, theta))
     noise = certificate.LONG_SUMS * jnp.finfo(theta.dtype).eps * terms
-    softer = jnp.maximum(norm(solved.response) / norm(probe), 1)  # than the preconditioner has it
-    flat = model.granted * dot(model.unwhiten(solved.response) * model.scale, model.unwhiten(probe))
+    response = model.unwhiten(solved.response)
+    if theta.shape[-1] <= MOST_DENSE:  # the Hessian may be softer than the preconditioner has it
+        spread = model.spread * jnp.maximum(norm(solved.response) / norm(probe), 1)
+    else:  # the probe is itself a gradient of such noise
+        spread = norm(response * model.noise)
+    flat = model.granted * dot(response * model.scale, model.unwhiten(probe))
     return certificate.Evidence(
         model.relative(norm(step), theta),
-        model.relative(noise * softer * model.spread, theta),
+        model.relative(noise * spread, theta),
         flat=jnp.maximum(flat, model.flat),
     )

@@ -1,26 +1,10 @@
-"""Look around a point for what its derivatives cannot show: a kink, or a cost that falls for ever."""
+"""Tell whether a descent that failed has ended at a kink."""
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
 from jaxreg.solvers.iterative.scales import wide
 from jaxreg.solvers.plain.control import FromPython
-from jaxreg.solvers.plain.cost import Cost, values, values_and_gradients
-from jaxreg.solvers.plain.rounds import State
-
-LOPSIDED = 1e6
-
-
-def runs_away(cost: Cost, state: State) -> Array:
-    """Whether a flat direction is only the tail of a fall, too slight for rounding to show.
-
-    Among tied minima, the cost does much the same on both sides. Here it rises inwards, and never outwards.
-    """
-    sides = jnp.stack([state.theta - state.flat, state.theta + state.flat])
-    inwards, outwards = lax.map(lambda theta: values(cost, theta, state.lams), sides) - state.value
-    noise = jnp.finfo(inwards.dtype).eps ** 0.5 * jnp.abs(state.value)
-    return (inwards > noise) & (outwards < jnp.maximum(inwards / LOPSIDED, noise / 1000))
+from jaxreg.solvers.plain.cost import Cost, values_and_gradients
 
 
 def at_a_kink(control: FromPython, cost: Cost, theta: np.ndarray, lams: np.ndarray) -> np.ndarray:
