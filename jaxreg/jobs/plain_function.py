@@ -1,4 +1,4 @@
-"""Fix a plain function as it is now, so that a value it reads from outside cannot go stale in compiled code."""
+"""Fix a plain function as it is now, so that no value it reads from outside goes stale in compiled code."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -38,9 +38,9 @@ def checked(function: Any, what: str = "the function") -> Callable:
         except Exception as error:
             cause = (str(error) or repr(error)).splitlines()[0]
             raise InputError(
-                f"{what} failed on X of shape {jax.tree.map(jnp.shape, X)}, with {type(error).__name__}: {cause} "
-                "Give an init of the shapes that it expects, and keep whatever has one entry for each row in "
-                "X or y, which folds divide."
+                f"{what} failed on X of shape {jax.tree.map(jnp.shape, X)}, with {type(error).__name__}: "
+                f"{cause.rstrip('.')}. Give an init of the shapes that it expects, and keep whatever has an "
+                "entry for each row in X or y, which folds divide."
             ) from error
 
     return call
@@ -67,8 +67,8 @@ def current(function: Callable, *arguments: Any, with_gradient: bool = True) -> 
         raise
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"the function has no gradient ({str(error).splitlines()[0]}). Return a float, by operations that "
-            "jax.grad can differentiate."
+            f"the function has no gradient ({str(error).splitlines()[0]}). Return a float, by operations "
+            "that jax.grad can differentiate."
         ) from error
     return Current(function, digest_of(program), program.jaxpr.jaxpr)
 

@@ -102,7 +102,7 @@ def open_task(
     if not isinstance(model, Model):
         remedy = "Give a model such as jaxreg.linear() or jaxreg.Model(loss)"
         raise InputError(
-            f"model is {model!r:.80}. {remedy}; fit, sweep and train also take a function of (params, X, y, lam)."
+            f"model is {model!r:.80}. {remedy}; only fit, sweep and train take a plain function."
         )
     if np.ndim(standardize) or standardize not in (True, False):
         raise InputError(f"standardize is {standardize!r}. Give True or False.")

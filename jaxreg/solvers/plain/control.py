@@ -12,7 +12,7 @@ from typing import Any
 
 from jax import lax
 
-from jaxreg.design.compiling import ONE_CORE, compiled
+from jaxreg.design.compiling import MANY_STEPS, compiled
 
 
 class Traced:
@@ -47,4 +47,4 @@ class FromPython(Traced):
 
 @cache
 def _program(step: Callable) -> Callable:
-    return compiled(0, ONE_CORE)(step)
+    return compiled(0, MANY_STEPS)(step)

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxreg.solvers.iterative import conjugate_gradients
 from jaxreg.solvers.iterative.scales import norm, wide
 from jaxreg.solvers.plain.cost import Cost, values_and_gradients
-from jaxreg.solvers.plain.curvature import Preconditioner
+from jaxreg.solvers.plain.curvature import MOST_DENSE, Preconditioner
 
 RESTARTS = 10
 UNSEEN = 1e-3  # what is left of the probe, and so at most about the chance that it misses a saddle
@@ -38,25 +38,22 @@ def solve(
     def size(x: Array) -> Array:
         return jnp.minimum(norm(x) / (100 * left_over + jnp.finfo(x.dtype).tiny), 1)
 
-    def again(carry: tuple) -> tuple:
-        x, residual, unknown, products, count = carry
-        more, known, used = conjugate_gradients.solve(
-            whitened,
-            lambda r: r,
-            size,
-            jnp.where(wide(unknown), residual, 0),
-            jnp.ones_like(left_over),
-            unknown,
-        )
-        x, unknown = x + more, unknown & ~known
-        if model.root.shape[1] < model.root.shape[2]:  # with a Hessian to form, that is the cheaper remedy
-            return x, right - whitened(x), unknown, products + used, count + 1
-        return x, residual, unknown, products + used, count + RESTARTS
+    def stretch(residual: Array, wanted: Array) -> tuple[Array, Array, Array]:
+        residual, whole = jnp.where(wide(wanted), residual, 0), jnp.ones_like(left_over)
+        return conjugate_gradients.solve(whitened, lambda r: r, size, residual, whole, wanted)
 
-    x, _, unknown, products, _ = lax.while_loop(
-        lambda carry: (carry[2] & ~jnp.isnan(norm(carry[0]))).any() & (carry[4] < RESTARTS),
+    if right.shape[-1] <= MOST_DENSE:  # if one stretch is too few, a new Hessian is the cheaper remedy
+        return stretch(right, wanted)
+
+    def again(carry: tuple) -> tuple:
+        x, unknown, products, count = carry
+        more, known, used = stretch(right - whitened(x), unknown)
+        return x + more, unknown & ~known, products + used, count + 1
+
+    x, unknown, products, _ = lax.while_loop(
+        lambda carry: (carry[1] & ~jnp.isnan(norm(carry[0]))).any() & (carry[3] < RESTARTS),
         again,
-        (jnp.zeros_like(right), right, wanted, jnp.int32(0), jnp.int32(0)),
+        (jnp.zeros_like(right), wanted, jnp.int32(0), jnp.int32(0)),
     )
     return x, wanted & ~unknown, products
 
@@ -64,7 +61,7 @@ def solve(
 def examine(
     cost: Cost, theta: Array, lams: Array, model: Preconditioner, probe: Array, wanted: Array
 ) -> Solved:
-    """Conjugate gradients shrink no part of a residual that lies along negative curvature, until they meet it.
+    """Conjugate gradients shrink no part of a residual along negative curvature, until they meet it.
 
     So a random `probe` that they can solve for shows a minimum. Its response also shows how far the
     preconditioner is from the Hessian, and so how closely the step must be solved.

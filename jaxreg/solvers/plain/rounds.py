@@ -1,4 +1,4 @@
-"""Rounds of measuring the curvature, descending and certifying, until each cell is a minimum or has failed."""
+"""Measure the curvature, descend and certify, in rounds, until each cell is a minimum or has failed."""
 
 from typing import Any, NamedTuple
 
@@ -180,7 +180,7 @@ def _going(state: State) -> State:
 def _evidence(
     theta: Array, value: Array, step: Array, model: Preconditioner, probe: Array, solved: newton.Solved
 ) -> certificate.Evidence:
-    """The terms of a sum that has this value and curvature are about √(value · curvature), and each rounds."""
+    """The terms in the slope of a sum of losses are about √(value · curvature), and each of them rounds."""
     terms = jnp.sqrt(jnp.abs(value)) + jnp.sqrt(dot(model.scale * theta, theta))
     noise = certificate.LONG_SUMS * jnp.finfo(theta.dtype).eps * terms
     response = model.unwhiten(solved.response)
