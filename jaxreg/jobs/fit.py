@@ -8,13 +8,15 @@ import numpy as np
 from jaxreg.errors import InputError
 from jaxreg.inputs.arrays import read_nonnegative
 from jaxreg.inputs.folds import read_folds
-from jaxreg.jobs import plain, survey
+from jaxreg.jobs import survey
 from jaxreg.jobs.path import make_path
+from jaxreg.jobs.plain_or_model import is_plain
 from jaxreg.jobs.scores import Score
 from jaxreg.jobs.task import open_task
 from jaxreg.model import Model
 from jaxreg.results.fit import Fit
 from jaxreg.support.frames import column_labels, entry_names, require_column_order
+lazy from jaxreg.jobs import plain
 
 
 def fit(
@@ -44,9 +46,7 @@ def fit(
     `predict`, a function of `(params, X)`, then gives the fit its predictions.
     """
     wanted = read_nonnegative(lam, "lam")
-    if plain.is_plain(
-        model, init, predict, weights=weights, offset=offset, standardize=standardize, mesh=mesh
-    ):
+    if is_plain(model, init, predict, weights=weights, offset=offset, standardize=standardize, mesh=mesh):
         with plain.open_task(model, X, y, init, predict, 0, tol, dtype, device) as own:
             return plain.fit(own, wanted)
     require_column_order(entry_names(lam), column_labels(y), "lam", "y")

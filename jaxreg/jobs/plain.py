@@ -19,7 +19,6 @@ from jaxreg.jobs.survey import descending
 from jaxreg.jobs.task import read_tol
 from jaxreg.jobs.train_rows import read_rows, split, validation_rows
 from jaxreg.jobs.train_scores import read_held_out
-from jaxreg.model import Model
 from jaxreg.results.fit import Fit
 from jaxreg.results.plain import PlainFit, PlainPath, PlainSweep
 from jaxreg.results.run import Run
@@ -33,27 +32,6 @@ from jaxreg.support.ties import can_tie, nudge
 from jaxreg.training.entries import HeldOut
 from jaxreg.training.layouts import rows_of
 from jaxreg.training.starts import read_pytree, takes_a_key
-
-REMEDIES = {
-    "weights": "Put them in a column of y, and apply them in the function",
-    "offset": "Put it in a column of X, and add it in the function",
-    "standardize": "Scale X first, or in the function",
-    "per_target": "Sweep each target by itself",
-    "mesh": "Give one device",
-}
-
-
-def is_plain(model: Any, init: Any, predict: Any, **only_for_models: Any) -> bool:
-    """Whether `model` is a plain function. Either way, the other kind's arguments are refused."""
-    if isinstance(model, Model):
-        for name in (name for name, value in (("init", init), ("predict", predict)) if value is not None):
-            raise InputError(f"{name} is for a plain function. Leave it out: a Model needs none.")
-    if isinstance(model, Model) or not callable(model):
-        return False
-    for name, value in only_for_models.items():
-        if value is not None and value is not False:
-            raise InputError(f"{name} needs a Model, and this is a plain function. {REMEDIES[name]}.")
-    return True
 
 
 @dataclass(frozen=True)

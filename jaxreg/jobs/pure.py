@@ -12,7 +12,7 @@ from jax import Array
 from jaxreg.design.precision import usual_promotion
 from jaxreg.errors import InputError
 from jaxreg.inputs.snapshot import snapshot
-from jaxreg.jobs import plain, plain_pure
+from jaxreg.jobs.plain_or_model import is_plain
 from jaxreg.model import Model, Params
 from jaxreg.solvers.pure import implicit, paths
 from jaxreg.solvers.pure.whitening import reduced_width
@@ -20,6 +20,7 @@ from jaxreg.support.explicit_sharding import with_auto_axes
 from jaxreg.support.frames import as_array, column_labels, entry_names, require_column_order
 from jaxreg.support.limits import MOST_LAMS, require_memory
 from jaxreg.support.rounding import difference
+lazy from jaxreg.jobs import plain_pure
 
 MATRICES = 6  # of the Hessian's size, alive at once
 
@@ -52,7 +53,7 @@ def argmin(
     `model` may be any smooth pure function `(params, X, y, lam) -> J`, with its first parameters as `init`.
     The answer then has that structure, and derivatives also in the values that the function closes over.
     """
-    if plain.is_plain(model, init, None, weights=weights, offset=offset):
+    if is_plain(model, init, None, weights=weights, offset=offset):
         return plain_pure.argmin(model, X, y, _as_array(lam, "lam"), init, _as_array)
     if isinstance(model, Model) and not model.penalty.is_smooth:
         raise InputError(f"argmin needs an L2 penalty, and the model is {model!r}. Use jaxreg.path for L1.")
@@ -72,7 +73,8 @@ def _read(model: Model, X: Any, y: Any, weights: Any, offset: Any, remedy: str) 
     """The model as it is now, the shape of z, and the checked arrays."""
     if not isinstance(model, Model):
         raise InputError(
-            f"model is {model!r:.80}. Give a model such as jaxreg.linear() or jaxreg.Model(loss)."
+            f"model is {model!r:.80}. Give a model such as jaxreg.linear() or jaxreg.Model(loss). "
+            "For a plain function, use jaxreg.argmin, under jax.vmap for several lam."
         )
     X, y, weights, offset = model.aligned_rows(X, y, weights, offset)
     outputs = model.counted_outputs(y, weights)

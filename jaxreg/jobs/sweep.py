@@ -9,14 +9,16 @@ import numpy as np
 from jaxreg.errors import InputError, warn
 from jaxreg.inputs.arrays import read_nonnegative
 from jaxreg.inputs.folds import leaves_one_out, read_folds, read_validation
-from jaxreg.jobs import grid, plain, survey
+from jaxreg.jobs import grid, survey
 from jaxreg.jobs.path import make_path
+from jaxreg.jobs.plain_or_model import is_plain
 from jaxreg.jobs.scores import read_score, without_constant_targets
 from jaxreg.jobs.sharing import read_rows, read_shared_folds
 from jaxreg.jobs.task import Task, open_task
 from jaxreg.model import Model
 from jaxreg.results.sweep import Sweep
 from jaxreg.support.limits import MOST_LAMS
+lazy from jaxreg.jobs import plain
 
 
 def sweep(
@@ -67,7 +69,7 @@ def sweep(
     if validation is not None and isinstance(cv, int):  # it is the default
         cv = None
     only_models = {"weights": weights, "offset": offset, "standardize": standardize, "mesh": mesh}
-    if plain.is_plain(model, init, predict, **only_models, per_target=per_target):
+    if is_plain(model, init, predict, **only_models, per_target=per_target):
         with plain.open_task(model, X, y, init, predict, seed, tol, dtype, device) as own:
             result = plain.sweep(own, given, cv, groups, validation, score, fold_lam == "per_row", seed)
         return _checked(result, slice(None), open_ended=True, automatic=False)

@@ -48,7 +48,7 @@ def test_more_folds_compile_nothing_more(by_hand, caplog):
         jaxreg.sweep(
             lambda *given: by_hand.cost(*given), by_hand.X, by_hand.y, LAMS, init=by_hand.init, cv=pairs
         )
-    assert not [record for record in caplog.records if "Compiling" in record.getMessage()]
+    assert not [record for record in caplog.records if "XLA compilation" in record.getMessage()]
 
 
 def cox(w, X, y, lam):

@@ -8,7 +8,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxreg.solvers import certificate
-from jaxreg.solvers.iterative.scales import norm, wide
+from jaxreg.solvers.iterative.scales import dot, norm, wide
 from jaxreg.solvers.plain.cost import Cost, random_direction
 
 MOST_DENSE = 1024  # parameters for which the Hessian is formed
@@ -36,14 +36,17 @@ class Preconditioner(NamedTuple):
     indefinite: Array
     unit: Array  # of the parameters
     flat: Array  # the share of RᵀR that it owes to what was granted
-    noise: Array  # (A, 1, p): the rounding in the gradient, over √scale and but for a common factor
-    spread: Array  # the length of the step that such rounding makes
+    spread: Array  # (2, A): the length of the step that rounding makes, with and without its tied part
 
     def whiten(self, gradient: Array) -> Array:
         return gradient * self.root if self.root.shape[1] == 1 else (self.root @ gradient.mT).mT
 
     def unwhiten(self, step: Array) -> Array:
         return step * self.root if self.root.shape[1] == 1 else step @ self.root
+
+    def tied(self, step: Array) -> Array:
+        """Its part along the directions that have no curvature but what was granted."""
+        return self.unwhiten(self.whiten(wide(self.granted) * self.scale * step))
 
     def relative(self, length: Array, theta: Array) -> Array:
         """A length over the size of the parameters."""
@@ -92,10 +95,25 @@ def measure(cost: Cost, theta: Array, lams: Array, wanted: Array) -> Curvature:
     return Curvature(hessian, slope, lams, value)
 
 
+def preconditioner_at(cost: Cost, theta: Array, lams: Array, wanted: Array) -> Preconditioner:
+    """For solving with the Hessian at this very point."""
+    curvature = measure(cost, theta, lams, wanted)
+    return precondition(curvature, jnp.arange(len(lams)), theta, lams, wanted, wanted, stays=True)
+
+
 def precondition(
-    curvature: Curvature, source: Array, theta: Array, lams: Array, wanted: Array, convex: Array
+    curvature: Curvature,
+    source: Array,
+    theta: Array,
+    lams: Array,
+    wanted: Array,
+    convex: Array,
+    stays: bool = False,
 ) -> Preconditioner:
-    """Each `wanted` cell takes the curvature of the cell `source`, carried to its own λ."""
+    """Each `wanted` cell takes the curvature of the cell `source`, carried to its own λ.
+
+    A diagonal trusts a dead parameter to be flat only if θ `stays` where it was measured.
+    """
     precision, p = jnp.finfo(theta.dtype), theta.shape[-1]
     hessian = curvature.hessian[source] + wide(lams - curvature.lams[source]) * curvature.slope[source]
     hessian = jnp.where(wide(wanted) & jnp.isfinite(hessian), hessian, 0)
@@ -106,10 +124,12 @@ def precondition(
     unit = jnp.clip(jnp.sqrt(value / scale.max(axis=(1, 2))), precision.eps, 1)
     unit *= float(precision.eps / jnp.finfo("float64").eps) ** 0.5  # fewer digits resolve less near 0
     flatness, inverse_scale = precision.eps**0.5, lax.rsqrt(scale)
-    noise = jnp.sqrt(jnp.abs(diagonal) / scale).clip(min=QUIET)
     if p > MOST_DENSE:
-        granted = jnp.full_like(lams, flatness)
-        return Preconditioner(inverse_scale, scale, granted, lams < 0, unit, 0 * lams, noise, 0 * lams)
+        root = lax.rsqrt(jnp.abs(diagonal) + flatness * scale) if stays else inverse_scale
+        granted, flat = jnp.full_like(lams, flatness), flatness * dot(root * scale, root)
+        return Preconditioner(
+            root, scale, granted, lams < 0, unit, flat, jnp.zeros((2, len(lams)), lams.dtype)
+        )
 
     def factor(cell: tuple) -> tuple[Array, Array]:
         """With the least shift of 0, `flatness` and its multiples that gives a sound factor."""
@@ -131,5 +151,6 @@ def precondition(
     flat = granted * variance.sum(axis=(1, 2))
     # ‖RᵀR‖ is read through a few directions, to save a product of matrices.
     probes = jnp.asarray(certificate.sketch(certificate.PROBES, p), theta.dtype)
-    spread = norm((probes * noise) @ root.mT @ root * inverse_scale)
-    return Preconditioner(root * inverse_scale, scale, granted, shift > flatness, unit, flat, noise, spread)
+    steps = (probes * jnp.sqrt(jnp.abs(diagonal) / scale).clip(min=QUIET)) @ root.mT @ root
+    spread = norm(jnp.stack([steps, steps - wide(granted) * (steps @ root.mT @ root)]) * inverse_scale)
+    return Preconditioner(root * inverse_scale, scale, granted, shift > flatness, unit, flat, spread)

@@ -11,7 +11,7 @@ from jaxreg.solvers.iterative.scales import dot, norm, wide
 from jaxreg.solvers.plain.curvature import MOST_DENSE, Preconditioner
 
 STRIDE = 4  # the longest step, in sizes of the parameters
-VISIBLE = 1e-3  # along a shorter step than this, rounding may pass for negative curvature
+VISIBLE = 1e-3  # of the slope: a smaller steepening along a step is no proof of negative curvature
 
 
 class Point(NamedTuple):
@@ -89,7 +89,7 @@ def advance(d: Descent, value: Array, gradient: Array, model: Preconditioner, ai
     nearer = point.error < d.least / 2
     idle = jnp.where(nearer | (accept & (trial.rise < -(eps**0.8) * magnitude)), 0, d.idle + 1)
     moving = d.moving & (point.error > aim) & (idle < (12 if p <= MOST_DENSE else 40))
-    concave = accept & ~starts & (bend < -VISIBLE * trial.fall) & (old.error > max(VISIBLE, eps**0.25))
+    concave = accept & ~starts & (-bend > VISIBLE * trial.fall + eps**0.5 * magnitude)
     return Descent(
         point,
         jnp.where(wide(moving), point.theta - wide(point.length) * point.step, point.theta),

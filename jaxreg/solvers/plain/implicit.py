@@ -12,7 +12,7 @@ from jaxreg.solvers.iterative.scales import norm
 from jaxreg.solvers.plain import newton, rounds
 from jaxreg.solvers.plain.control import Traced
 from jaxreg.solvers.plain.cost import Cost
-from jaxreg.solvers.plain.curvature import measure, precondition
+from jaxreg.solvers.plain.curvature import preconditioner_at
 
 REFINEMENTS = 3  # each takes out more of what the curvature granted to flat directions does to the others
 
@@ -20,15 +20,14 @@ REFINEMENTS = 3  # each takes out more of what the curvature granted to flat dir
 def minimizer(cost: Cost, init: Array, lam: Array) -> Array:
     """NaN where no minimum is found. It goes on to nearly the last digit, as finite differences need."""
     fixed, init, lams = lax.stop_gradient((cost, init[None, None], lam[None]))
-    tol, closely = certificate.TOLERANCES[init.dtype.name], float(jnp.finfo(init.dtype).eps) ** 0.8
-    found = rounds.minimize(Traced(), fixed, rounds.start(lams, init, init, tol, closely))
+    tol, eps = certificate.TOLERANCES[init.dtype.name], float(jnp.finfo(init.dtype).eps)
+    found = rounds.minimize(Traced(), fixed, rounds.start(lams, init, init, tol, aim=2 * eps))
     good = certificate.is_converged(found.error, found.settled, tol) & (lams >= 0)
     every = jnp.ones(1, bool)
-    curvature = measure(fixed, found.theta, lams, every)
-    model = precondition(curvature, jnp.zeros(1, int), found.theta, lams, every, every)
+    model = preconditioner_at(fixed, found.theta, lams, every)
 
     def solve(times: Callable[[Array], Array], right: Array) -> Array:
-        left_over = closely * norm(model.whiten(right))
+        left_over = eps**0.8 * norm(model.whiten(right))
 
         def refine(_: Array, x: Array) -> Array:
             residual = model.whiten(right - times(x))

@@ -10,7 +10,14 @@ from jaxreg.solvers.iterative.scales import dot, norm, wide
 from jaxreg.solvers.plain import descent, newton
 from jaxreg.solvers.plain.control import Traced
 from jaxreg.solvers.plain.cost import Cost, random_direction, values, values_and_gradients
-from jaxreg.solvers.plain.curvature import MOST_DENSE, Curvature, Preconditioner, measure, precondition
+from jaxreg.solvers.plain.curvature import (
+    MOST_DENSE,
+    Curvature,
+    Preconditioner,
+    measure,
+    precondition,
+    preconditioner_at,
+)
 from jaxreg.solvers.plain.descent import Descent
 
 MOST_ROUNDS, MOST_LONG_ROUNDS = 300, 50  # with a Hessian, and without
@@ -76,6 +83,8 @@ def one_round(control: Traced, cost: Cost, state: State, curvature: Curvature, s
 
     found = control.repeat(step, first)
     stopped, any_stopped, blank = control.run(_stopped, state, found)
+    if state.theta.shape[-1] > MOST_DENSE:  # a new diagonal costs little beside the products that it saves
+        model = control.run(preconditioner_at, cost, found.point.theta, state.lams, state.wanted)
     solved = control.when(
         any_stopped,
         lambda: control.run(newton.examine, cost, found.point.theta, state.lams, model, probe, stopped),
@@ -103,9 +112,10 @@ def _judge(
     theta, eps = found.point.theta, jnp.finfo(probe.dtype).eps
     value = jnp.where(found.point.error < jnp.inf, found.point.value, jnp.inf)
     stopped, step = state.wanted & ~found.moving, model.unwhiten(solved.step)
-    evidence = _evidence(theta, value, step, model, probe, solved)
-    error = jnp.where(solved.known, certificate.certify(evidence), jnp.inf)
-    settled = (error < jnp.inf) & (evidence.step <= certificate.attainable(evidence.rounding))
+    whole, untied = _evidence(theta, value, step, model, probe, solved)
+    sound = solved.known & (certificate.certify(whole) < jnp.inf)
+    error = jnp.where(sound, certificate.certify(untied), jnp.inf)
+    settled = sound & (untied.step <= certificate.attainable(untied.rounding))
 
     # Near a curved valley of tied minima the curvature is slightly negative, so a cell is polished first.
     polished = state.aim <= POLISH * state.tol
@@ -120,17 +130,16 @@ def _judge(
         return direction * wide(KICK * jnp.maximum(norm(theta), model.unit) / norm(direction))
 
     kick = short(probe / jnp.sqrt(model.scale))
-    finish = solved.known & (evidence.step < KICK) & ~settled
+    finish = solved.known & (untied.step < KICK) & ~settled
     trial = theta + jnp.where(wide(saddle), kick, jnp.where(wide(finish), -step, 0))
     tighter = jnp.where(stopped, jnp.maximum(POLISH * state.aim, eps), state.aim)
 
     def fresh(new: Array, old: Array) -> Array:
         return jnp.where(state.wanted if new.ndim == 1 else wide(state.wanted), new, old)
 
-    is_flat = (evidence.flat >= certificate.SHARE) | (norm(theta) < KICK * model.unit)
+    is_flat = (whole.flat >= certificate.SHARE) | (norm(theta) < KICK * model.unit)
     doubted = stopped & done & (error < jnp.inf) & is_flat
-    outwards = model.unwhiten(model.whiten(wide(model.granted) * model.scale * theta))
-    doubt = Doubt(doubted, doubted.any(), outwards, short(model.unwhiten(solved.response)))
+    doubt = Doubt(doubted, doubted.any(), model.tied(theta), short(model.unwhiten(solved.response)))
     state = state._replace(
         theta=fresh(theta, state.theta),
         trial=fresh(trial, state.theta),
@@ -179,18 +188,20 @@ def _going(state: State) -> State:
 
 def _evidence(
     theta: Array, value: Array, step: Array, model: Preconditioner, probe: Array, solved: newton.Solved
-) -> certificate.Evidence:
-    """The terms in the slope of a sum of losses are about √(value · curvature), and each of them rounds."""
+) -> tuple[certificate.Evidence, certificate.Evidence]:
+    """That any slope along a tie is nothing but rounding, and then of the distance to the nearest minimizer."""
+    # The terms in the slope of a sum of losses are about √(value · curvature), and each of them rounds.
     terms = jnp.sqrt(jnp.abs(value)) + jnp.sqrt(dot(model.scale * theta, theta))
     noise = certificate.LONG_SUMS * jnp.finfo(theta.dtype).eps * terms
     response = model.unwhiten(solved.response)
     if theta.shape[-1] <= MOST_DENSE:  # the Hessian may be softer than the preconditioner has it
         spread = model.spread * jnp.maximum(norm(solved.response) / norm(probe), 1)
     else:  # the probe is itself a gradient of such noise
-        spread = norm(response * model.noise)
-    flat = model.granted * dot(response * model.scale, model.unwhiten(probe))
-    return certificate.Evidence(
-        model.relative(norm(step), theta),
-        model.relative(noise * spread, theta),
-        flat=jnp.maximum(flat, model.flat),
+        spread = norm(jnp.stack([response, response - model.tied(response)]))
+    flat = jnp.maximum(model.granted * dot(response * model.scale, model.unwhiten(probe)), model.flat)
+    tied = model.tied(step)
+    steps = jnp.where(model.flat >= certificate.SHARE, norm(jnp.stack([tied, step - tied])), norm(step))
+    steps, roundings = model.relative(steps, theta), model.relative(noise * spread, theta)
+    return certificate.Evidence(steps[0], roundings[0], flat=flat), certificate.Evidence(
+        steps[1], roundings[1]
     )
