@@ -100,7 +100,7 @@ def read_validation(validation: Any, cv: Any, read: Callable[[Any, Any, Any, Any
     if validation is None:
         return None
     if cv is not None:
-        raise InputError("cv and validation each say which rows are held out. Give one of them.")
+        raise InputError("cv would be ignored beside validation. Give one of them.")
     if not isinstance(validation, tuple | list) or len(validation) not in (2, 3, 4):
         raise InputError("validation must be (X, y), (X, y, weights) or (X, y, weights, offset).")
     try:

@@ -22,6 +22,7 @@ from jaxreg.jobs.train_scores import read_held_out
 from jaxreg.results.fit import Fit
 from jaxreg.results.plain import PlainFit, PlainPath, PlainSweep
 from jaxreg.results.run import Run
+from jaxreg.results.sweep import Sweep
 from jaxreg.solvers.certificate import is_converged
 from jaxreg.solvers.plain import path
 from jaxreg.solvers.plain.control import FromPython
@@ -95,7 +96,7 @@ def fit(task: PlainTask, lam: np.ndarray) -> Fit:
 
 def sweep(
     task: PlainTask, given: Any, cv: Any, groups: Any, validation: Any, score: Any, per_row: bool, seed: int
-) -> PlainSweep:
+) -> Sweep:
     if given is None:
         raise InputError(
             "a plain function has no automatic grid, since only it knows what lam does. "
@@ -187,6 +188,8 @@ def _follow(task: PlainTask, rows: Data, lams: np.ndarray, advance: Callable[[fl
 def _current_predict(task: PlainTask) -> Current | None:
     if task.predict is None:
         return None
+    if not callable(task.predict):
+        raise InputError(f"predict is {task.predict!r:.60}. Give a function of (params, X).")
     params = task.layout.tree(task.init)
     return current(checked(task.predict, "predict"), params, task.data.X, with_gradient=False)
 

@@ -25,25 +25,29 @@ def argmin(function: Any, X: Any, y: Any, lam: Array, init: Any, read: Callable[
     init = read_pytree(init(jax.random.key(0)) if takes_a_key(init) else init, read)
     X, y = (_read_rows(values, what, read) for values, what in ((X, "X"), (y, "y")))
     with usual_promotion():
-        dtype = jnp.promote_types(jnp.result_type(float, *jax.tree.leaves((init, X, y))), jnp.float32)
-        init, lam = jax.tree.map(lambda leaf: leaf.astype(dtype), (init, lam))
-        # What the function closes over becomes an argument, which has derivatives and needs no new program.
-        with jax.default_matmul_precision("highest"):
-            closed = jax.make_jaxpr(read_cost(function))(init, X, y, lam)
-        program = closed.jaxpr
-
-        def opened(params: Any, X: Any, y: Any, constants: list, lam: Array) -> Array:
-            return jax.core.eval_jaxpr(program, constants, *jax.tree.leaves((params, X, y, lam)))[0]
-
-        layout, data = Layout.of(init), (X, y, list(closed.consts))
-        now, flat = current(opened, init, *data, lam), layout.flat(init)
-        width = path.width(path.WIDEST, len(flat), largest_array(now.program))
-        return with_auto_axes(_argmin, Cost(now, layout, width, data), flat, lam)
+        return with_auto_axes(partial(_as_it_is_now, read_cost(function)), init, X, y, lam)
 
 
 def _read_rows(values: Any, what: str, read: Callable[[Any, str], Array]) -> Any:
     """A list of numbers is one array."""
-    return jax.tree.map(partial(read, what=what), values, is_leaf=lambda node: isinstance(node, list))
+    return jax.tree.map(lambda leaf: read(leaf, what), values, is_leaf=lambda node: isinstance(node, list))
+
+
+def _as_it_is_now(function: Callable, init: Any, X: Any, y: Any, lam: Array) -> Any:
+    """What the function closes over becomes an argument, which has derivatives and needs no new program."""
+    dtype = jnp.promote_types(jnp.result_type(float, *jax.tree.leaves((init, X, y))), jnp.float32)
+    init, lam = jax.tree.map(lambda leaf: leaf.astype(dtype), (init, lam))
+    with jax.default_matmul_precision("highest"):
+        closed = jax.make_jaxpr(function)(init, X, y, lam)
+    program = closed.jaxpr
+
+    def opened(params: Any, X: Any, y: Any, constants: list, lam: Array) -> Array:
+        return jax.core.eval_jaxpr(program, constants, *jax.tree.leaves((params, X, y, lam)))[0]
+
+    layout, data = Layout.of(init), (X, y, list(closed.consts))
+    now, flat = current(opened, init, *data, lam), layout.flat(init)
+    width = path.width(path.WIDEST, len(flat), largest_array(now.program))
+    return _argmin(Cost(now, layout, width, data), flat, lam)
 
 
 @jax.jit

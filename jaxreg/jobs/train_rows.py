@@ -56,7 +56,5 @@ def require_function(function: Any, what: str, weights: Any, offset: Any) -> Non
         inspect.signature(function).bind(None, None, None, None, **dict.fromkeys(keywords))
     except TypeError as error:
         form = ", ".join(["params, X, y, lam", *keywords])
-        example = ", such as jaxreg.linear()" * (what == "model")
-        raise InputError(
-            f"{what} cannot be called ({error}). Give a function of ({form}){example}."
-        ) from None
+        model = "a model such as jaxreg.linear() or jaxreg.Model(loss), or " * (what == "model")
+        raise InputError(f"{what} cannot be called ({error}). Give {model}a function of ({form}).") from None

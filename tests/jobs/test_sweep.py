@@ -308,7 +308,7 @@ def spoiled(array, at, value):
         ({"model": LOGISTIC, "y": ["a", None] * 30}, "no label in row 1"),
         ({"model": jaxreg.poisson(), "y": spoiled(NUMBERS, 4, -1)}, "-1 in row 4"),
         ({"model": jaxreg.linear(jaxreg.l2([1, 2]))}, "2 weights but X has 5 columns"),
-        ({"model": lambda params, X, y, lam: 0.0}, "use train"),
+        ({"model": lambda params, X, y, lam: 0.0}, "needs init"),
         ({"lams": [1, -2]}, "-2 at position 1"),
         ({"lams": []}, "at least one"),
         ({"weights": spoiled(WEIGHTS, 9, -1)}, "-1 at position 9"),

@@ -19,7 +19,7 @@ class Traced:
     def run(self, step: Callable, *arguments: Any) -> Any:
         return step(*arguments)
 
-    def repeat[T](self, body: Callable[[T], T], state: T) -> T:
+    def repeat(self, body: Callable, state: Any) -> Any:
         """While `state.going`."""
         return lax.while_loop(lambda state: state.going, body, state)
 
@@ -36,8 +36,8 @@ class FromPython(Traced):
             raise CancelledError
         return _program(step)(*arguments)
 
-    def repeat[T](self, body: Callable[[T], T], state: T) -> T:
-        while state.going:  # type: ignore[attr-defined]
+    def repeat(self, body: Callable, state: Any) -> Any:
+        while state.going:
             state = body(state)
         return state
 

@@ -1,5 +1,6 @@
 """Measure the Hessian, and make a preconditioner of it. With many parameters only its scale is measured."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -58,14 +59,14 @@ def measure(cost: Cost, theta: Array, lams: Array, wanted: Array) -> Curvature:
     p, dtype = theta.shape[-1], theta.dtype
 
     def dense(theta: Array, lam: Array) -> tuple[Array, Array]:
-        def rows(lam: Array) -> Array:
+        def rows(lam: Array) -> Callable:
             times = jax.linearize(lambda theta: jax.grad(cost)(theta, lam), theta)[1]
             return jax.vmap(times)
 
         count = -(-p // (4 * cost.width))
         chunks = jnp.eye(count * -(-p // count), p, dtype=dtype).reshape(count, -1, p)
-        both = jax.jvp(lambda lam: lax.map(rows(lam), chunks), (lam,), (jnp.ones_like(lam),))
-        return tuple(matrix.reshape(-1, p)[:p] for matrix in both)  # type: ignore[return-value]
+        hessian, slope = jax.jvp(lambda lam: lax.map(rows(lam), chunks), (lam,), (jnp.ones_like(lam),))
+        return hessian.reshape(-1, p)[:p], slope.reshape(-1, p)[:p]
 
     def equilibrated(theta: Array, lam: Array) -> tuple[Array, Array]:
         times = jax.linearize(lambda theta: jax.grad(cost)(theta, lam), theta)[1]

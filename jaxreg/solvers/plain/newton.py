@@ -69,7 +69,7 @@ def examine(
     gradient, times = jax.linearize(lambda theta: values_and_gradients(cost, theta, lams)[1], theta)
     gradient = model.whiten(gradient)
 
-    def one(carry: tuple, right: Array) -> tuple:
+    def one(carry: tuple, right: Array) -> tuple[tuple, Array]:
         left_over, wanted, products = carry
         x, known, used = solve(times, model, right, left_over, wanted)
         return (STEP_ACCURACY * norm(gradient) / (1 + norm(x - right)), known, products + used), x

@@ -189,7 +189,7 @@ def _going(state: State) -> State:
 def _evidence(
     theta: Array, value: Array, step: Array, model: Preconditioner, probe: Array, solved: newton.Solved
 ) -> tuple[certificate.Evidence, certificate.Evidence]:
-    """That any slope along a tie is nothing but rounding, and then of the distance to the nearest minimizer."""
+    """That any slope along a tie is only rounding, and then of the distance to the nearest minimizer."""
     # The terms in the slope of a sum of losses are about √(value · curvature), and each of them rounds.
     terms = jnp.sqrt(jnp.abs(value)) + jnp.sqrt(dot(model.scale * theta, theta))
     noise = certificate.LONG_SUMS * jnp.finfo(theta.dtype).eps * terms
