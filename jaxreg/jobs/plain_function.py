@@ -70,7 +70,7 @@ def current(function: Callable, *arguments: Any, with_gradient: bool = True) -> 
             f"the function has no gradient ({str(error).splitlines()[0]}). Return a float, by operations "
             "that jax.grad can differentiate."
         ) from error
-    return Current(function, digest_of(program), program.jaxpr.jaxpr)
+    return Current(function, digest_of(program), program.jaxpr)
 
 
 def largest_array(program: Jaxpr) -> int:

@@ -39,10 +39,10 @@ def _as_it_is_now(function: Callable, init: Any, X: Any, y: Any, lam: Array) -> 
     init, lam = jax.tree.map(lambda leaf: leaf.astype(dtype), (init, lam))
     with jax.default_matmul_precision("highest"):
         closed = jax.make_jaxpr(function)(init, X, y, lam)
-    program = closed.jaxpr
+    program = closed.with_consts([])  # a cache must not hold the caller's tracers
 
     def opened(params: Any, X: Any, y: Any, constants: list, lam: Array) -> Array:
-        return jax.core.eval_jaxpr(program, constants, *jax.tree.leaves((params, X, y, lam)))[0]
+        return jax.core.eval_jaxpr(program, [], *constants, *jax.tree.leaves((params, X, y, lam)))[0]
 
     layout, data = Layout.of(init), (X, y, list(closed.consts))
     now, flat = current(opened, init, *data, lam), layout.flat(init)

@@ -59,21 +59,23 @@ def solve(
 
 
 def examine(
-    cost: Cost, theta: Array, lams: Array, model: Preconditioner, probe: Array, wanted: Array
+    cost: Cost, theta: Array, lams: Array, model: Preconditioner, probe: Array, wanted: Array, probed: Array
 ) -> Solved:
     """Conjugate gradients shrink no part of a residual along negative curvature, until they meet it.
 
     So a random `probe` that they can solve for shows a minimum. Its response also shows how far the
-    preconditioner is from the Hessian, and so how closely the step must be solved.
+    preconditioner is from the Hessian, and so how closely the step must be solved. A cell that is not
+    `probed` is taken to respond as the preconditioner would.
     """
     gradient, times = jax.linearize(lambda theta: values_and_gradients(cost, theta, lams)[1], theta)
     gradient = model.whiten(gradient)
 
     def one(carry: tuple, right: Array) -> tuple[tuple, Array]:
-        left_over, wanted, products = carry
-        x, known, used = solve(times, model, right, left_over, wanted)
-        return (STEP_ACCURACY * norm(gradient) / (1 + norm(x - right)), known, products + used), x
+        left_over, asked, sound, products = carry
+        x, known, used = solve(times, model, right, left_over, asked)
+        x, sound = jnp.where(wide(asked), x, right), sound & (known | ~asked)
+        return (STEP_ACCURACY * norm(gradient) / (1 + norm(x - right)), sound, sound, products + used), x
 
-    start = jnp.full_like(lams, UNSEEN), wanted, jnp.int32(0)
-    (_, known, products), (response, step) = lax.scan(one, start, jnp.stack([probe, gradient]))
+    start = jnp.full_like(lams, UNSEEN), wanted & probed, wanted, jnp.int32(0)
+    (*_, known, products), (response, step) = lax.scan(one, start, jnp.stack([probe, gradient]))
     return Solved(response, step, known, products)

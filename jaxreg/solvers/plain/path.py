@@ -18,7 +18,7 @@ from jaxreg.solvers.plain.curvature import MOST_DENSE, measure
 
 WIDEST = 20  # λ in a window
 ENTRIES = 2**25  # in the largest array of a window
-LEAST_WORK = 5  # passes and products for a window with a good start and a fresh Hessian
+LEAST_WORK = 3  # passes and products for a window with a good start and a fresh Hessian
 
 
 class Path(NamedTuple):
@@ -54,14 +54,15 @@ def follow(
     count, p = len(lams), len(init)
     unknown, no = np.full(count, np.inf), np.zeros(count, bool)
     path = Path(np.zeros((count, p), init.dtype), unknown, unknown.copy(), no, no.copy())
-    convex, wasted, curvature = True, np.inf, None
+    convex, wasted, curvature = True, 0, None
     for number, new in enumerate(_windows(count, cost.width)):
         at, known = np.resize(new, cost.width), path.error <= max(tol, certificate.WORST_ROUNDING)
         predicted = convex and known.any()
         trial = np.tile(init, (len(at), 1, 1))
         if predicted:
             trial = np.asarray(control.run(_predict, lams, known, path.theta, at))
-        state = rounds.start(lams[at], init, trial, tol, tol / certificate.MARGIN, convex)
+        between = predicted and known.sum() == number * cost.width
+        state = rounds.start(lams[at], init, trial, tol, tol / certificate.MARGIN, convex, bool(between))
         if p > MOST_DENSE or not predicted or wasted * cost.width >= p:
             source = len(new) // 2 if predicted else len(new) - 1
             wanted = (np.arange(len(at)) == source) | (p > MOST_DENSE)
@@ -72,7 +73,7 @@ def follow(
             convex = not np.any(rounds.one_round(control, cost, unmoved, curvature, -1).saddle)
         state = rounds.one_round(control, cost, state, curvature, source if p <= MOST_DENSE else -1)
         found: Any = jax.device_get(rounds.minimize(control, cost, state))
-        wasted += np.inf if number == 0 else max(0, int(found.work) - LEAST_WORK)
+        wasted += predicted * max(0, int(found.work) - LEAST_WORK)
         convex &= bool(found.convex.all())
         results = found.theta[:, 0], found.value, found.error, found.settled, found.saddle
         for whole, part in zip(path, results, strict=True):

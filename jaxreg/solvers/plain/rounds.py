@@ -24,6 +24,7 @@ MOST_ROUNDS, MOST_LONG_ROUNDS = 300, 50  # with a Hessian, and without
 MOST_FUTILE = 5  # rounds in a row that end in no lower cost and no smaller error
 POLISH = 1e-3  # by which the aim falls after a failed certificate
 LOPSIDED = 1000  # times that the cost may rise more on one side of a tie than on the other
+ON_PATH = 1e-4  # the most that a cell may move from its interpolated start, in sizes of the parameters
 KICK = 1e-2  # the move away from a saddle, in sizes of the parameters
 
 
@@ -35,6 +36,7 @@ class State(NamedTuple):
     error: Array  # `solver_error`
     settled: Array  # only rounding stands in the way
     convex: Array  # as far as has been seen
+    between: Array  # `trial` is interpolated between minima
     saddle: Array
     wanted: Array
     tol: Array
@@ -54,13 +56,16 @@ class Doubt(NamedTuple):
     aside: Array  # a short random step along them
 
 
-def start(lams: Any, init: Any, trial: Any, tol: float, aim: float, convex: bool = True) -> State:
+def start(
+    lams: Any, init: Any, trial: Any, tol: float, aim: float, convex: bool = True, between: bool = False
+) -> State:
     """Each cell starts at `trial`, or falls back on `init`. Takes NumPy or JAX arrays."""
     xp = trial.__array_namespace__()
     none, count = xp.zeros_like(lams), xp.zeros((), "int32")
     no, yes, unknown = none > 0, none == 0, none + xp.inf
-    known = xp.broadcast_to(init, trial.shape), trial, unknown, unknown, no, yes & convex, no, yes
-    return State(lams, *known, none + tol, none + aim, none.astype("int32"), count, count, count == 0)
+    point = xp.broadcast_to(init, trial.shape), trial, unknown, unknown
+    flags = no, yes & convex, yes & between, no, yes
+    return State(lams, *point, *flags, none + tol, none + aim, none.astype("int32"), count, count, count == 0)
 
 
 def minimize(control: Traced, cost: Cost, state: State) -> State:
@@ -82,12 +87,14 @@ def one_round(control: Traced, cost: Cost, state: State, curvature: Curvature, s
         return control.run(descent.advance, d, value, gradient, model, state.aim)
 
     found = control.repeat(step, first)
-    stopped, any_stopped, blank = control.run(_stopped, state, found)
+    stopped, any_stopped, probed, blank = control.run(_stopped, state, found)
     if state.theta.shape[-1] > MOST_DENSE:  # a new diagonal costs little beside the products that it saves
         model = control.run(preconditioner_at, cost, found.point.theta, state.lams, state.wanted)
     solved = control.when(
         any_stopped,
-        lambda: control.run(newton.examine, cost, found.point.theta, state.lams, model, probe, stopped),
+        lambda: control.run(
+            newton.examine, cost, found.point.theta, state.lams, model, probe, stopped, probed
+        ),
         blank,
     )
     state, doubt = control.run(_judge, state, found, model, probe, solved)
@@ -101,9 +108,11 @@ def _prepare(state: State, curvature: Curvature, source: Array) -> tuple[Precond
     return model, first, random_direction(state.theta, state.rounds)
 
 
-def _stopped(state: State, found: Descent) -> tuple[Array, Array, newton.Solved]:
+def _stopped(state: State, found: Descent) -> tuple[Array, Array, Array, newton.Solved]:
+    """A cell that lies on the curve through the minima on both sides is not probed for a saddle."""
+    on_path = state.between & (norm(found.point.theta - state.trial) <= ON_PATH * norm(state.trial))
     stopped, zeros = state.wanted & ~found.moving, jnp.zeros_like(state.theta)
-    return stopped, stopped.any(), newton.Solved(zeros, zeros, stopped & False, jnp.int32(0))
+    return stopped, stopped.any(), ~on_path, newton.Solved(zeros, zeros, stopped & False, jnp.int32(0))
 
 
 def _judge(
@@ -147,6 +156,7 @@ def _judge(
         error=fresh(error, state.error),
         settled=fresh(settled, state.settled),
         convex=fresh(state.convex & ~(model.indefinite | found.concave | saddle), state.convex),
+        between=state.between & False,
         saddle=fresh(negative, state.saddle),
         wanted=wanted,
         aim=tighter,
