@@ -20,12 +20,13 @@ from jaxreg.training.starts import read_pytree, takes_a_key
 
 def argmin(function: Any, X: Any, y: Any, lam: Array, init: Any, read: Callable[[Any, str], Array]) -> Any:
     """X and y may be any pytrees, or None: with no folds, nothing needs to know their rows."""
+    cost = read_cost(function)
     if lam.ndim:
         raise InputError(f"lam has shape {lam.shape}. Give one number; to try several, use jax.vmap.")
     init = read_pytree(init(jax.random.key(0)) if takes_a_key(init) else init, read)
     X, y = (_read_rows(values, what, read) for values, what in ((X, "X"), (y, "y")))
     with usual_promotion():
-        return with_auto_axes(partial(_as_it_is_now, read_cost(function)), init, X, y, lam)
+        return with_auto_axes(partial(_as_it_is_now, cost), init, X, y, lam)
 
 
 def _read_rows(values: Any, what: str, read: Callable[[Any, str], Array]) -> Any:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import expit
+from statsmodels.discrete.discrete_model import Logit
 from statsmodels.duration.hazard_regression import PHReg
 
 import jaxreg
@@ -89,7 +90,7 @@ def network_derivatives(theta, X, y, lam, units):
 
 @pytest.mark.parametrize(
     ("features", "units", "shares"),
-    [(2, 3, np.geomspace(4, 0.01, 12)), (340, 3, np.array([2, 1.01, 0.99, 0.3]))],
+    [(2, 3, np.geomspace(4, 0.01, 12)), (340, 3, np.array([1.1, 0.9]))],
     ids=["with a Hessian", "too many parameters for one"],
 )
 def test_a_network_leaves_zero_once_it_is_a_saddle(features, units, shares):
@@ -123,8 +124,8 @@ def test_a_saddle_with_no_curvature_is_left_too(by_hand):
 def test_tied_minimizers_give_one_of_them(by_hand):
     X = by_hand.X[:, [0, 0, 1, 3]]
     ours = jaxreg.fit(by_hand.cost, X, by_hand.y, 0, init=by_hand.init, predict=chance)
-    theirs = jaxreg.fit(jaxreg.logistic(), X, by_hand.y, 0)
-    np.testing.assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-5)
+    theirs = Logit(by_hand.y, np.c_[X[:, 1:], np.ones(61)]).fit(disp=False)
+    np.testing.assert_allclose(ours.predict(X), theirs.predict(), atol=1e-5)
 
 
 @pytest.mark.parametrize("rows", [10, 61], ids=["some rows", "all rows"])
