@@ -17,6 +17,7 @@ from jaxreg.families import CUSTOM_CLASSIFIER, FAMILIES, Family, family_of, make
 from jaxreg.penalties import Penalty, l2
 from jaxreg.support.explicit_sharding import with_auto_axes
 from jaxreg.support.frames import as_array, column_labels, require_aligned
+from jaxreg.terms import rejoined, traced_and_static
 
 Loss = Callable[[Array, Array], Array]
 _RIDGE = l2()
@@ -275,27 +276,15 @@ def _unpickled(
 
 def _flattened(model: Model) -> tuple[tuple, tuple]:
     """Under jit, a family's parameters, the penalty's numbers and the bounds are traced."""
-    family, own = (model.loss, None) if model.family.is_built_in else (None, model.loss)
-    return (family, model.penalty, model.bounds), (
-        own,
-        model.intercept,
-        model.inverse_link,
-        model.outputs,
-        model.classifier,
-    )
+    traced, static = ((model.loss,), (None,)) if model.family.is_built_in else traced_and_static(model.loss)
+    rest = model.intercept, model.inverse_link, model.outputs, model.classifier
+    return (traced, model.penalty, model.bounds), (static, *rest)
 
 
-def _unflattened(static: tuple, traced: tuple) -> Model:
-    (own, intercept, link, outputs, classifier), (family, penalty, bounds) = static, traced
-    return Model(
-        family if own is None else own,
-        penalty,
-        intercept,
-        inverse_link=link,
-        outputs=outputs,
-        classifier=classifier,
-        bounds=bounds,
-    )
+def _unflattened(fixed: tuple, children: tuple) -> Model:
+    (static, intercept, link, outputs, classifier), (traced, penalty, bounds) = fixed, children
+    options = {"inverse_link": link, "outputs": outputs, "classifier": classifier, "bounds": bounds}
+    return Model(rejoined(traced, static)[0], penalty, intercept, **options)
 
 
 jax.tree_util.register_pytree_node(Model, _flattened, _unflattened)

@@ -149,15 +149,26 @@ class GroupLasso:
         return f"group_lasso({', '.join(arguments + _listed(self.weights))})"
 
 
-@jax.tree_util.register_dataclass
+def traced_and_static(*functions: Any) -> tuple[tuple, tuple]:
+    """A user's function is static under jit, unless a job has `captured` the tracers that it closes over."""
+    pairs = ((f, None) if getattr(f, "captured", ()) else (None, f) for f in functions)
+    traced, static = zip(*pairs, strict=True)
+    return traced, static
+
+
+def rejoined(traced: tuple, static: tuple) -> list:
+    return [b if a is None else a for a, b in zip(traced, static, strict=True)]
+
+
+@jax.tree_util.register_pytree_node_class
 @dataclass(frozen=True, eq=False)
 class Own:
     """A user's function. A job probes it, and fills in the last two fields."""
 
-    value: Callable = field(metadata=STATIC)
-    prox: Callable | None = field(default=None, metadata=STATIC)
+    value: Callable
+    prox: Callable | None = None
     scale: Any = 1.0
-    is_convex: bool = field(default=False, metadata=STATIC)
+    is_convex: bool = False
     quadratic: Any = None  # if it is Σ wᵀQw/2 over the outputs: Q, or its diagonal where that is all
 
     name = "custom"
@@ -172,6 +183,15 @@ class Own:
     @property
     def key(self) -> Hashable:
         return self.value, self.prox
+
+    def tree_flatten(self) -> tuple[tuple, tuple]:
+        traced, static = traced_and_static(self.value, self.prox)
+        return (traced, self.scale, self.quadratic), (static, self.is_convex)
+
+    @classmethod
+    def tree_unflatten(cls, fixed: tuple, children: tuple) -> Own:
+        (value, prox), (_, scale, quadratic) = rejoined(children[0], fixed[0]), children
+        return cls(value, prox, scale, fixed[1], quadratic)
 
     def __repr__(self) -> str:
         names = (getattr(f, "__name__", "function") for f in (self.value, self.prox) if f is not None)

@@ -16,7 +16,7 @@ from jaxreg.inputs.snapshot import traced_penalty
 from jaxreg.model import Model, is_traced
 from jaxreg.regularizer import Regularizer
 from jaxreg.support.limits import require_memory
-from jaxreg.terms import Own
+from jaxreg.terms import Own, traced_and_static
 
 KEPT = 8  # penalties whose probes are remembered
 
@@ -69,7 +69,7 @@ def _require_room_for_zero(model: Model, n: int) -> None:
 
 def _is_concrete(term: Own) -> bool:
     """If not, it closes over a value that the caller is tracing, and cannot be tried."""
-    return not any(is_traced(f.program.consts) for f in (term.value, term.prox) if f)  # type: ignore[attr-defined]
+    return not is_traced(traced_and_static(term.value, term.prox)[0])
 
 
 def _examined(term: Own, shape: tuple[int, ...], dtype: np.dtype, matrices: bool) -> Own:

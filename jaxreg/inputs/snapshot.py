@@ -13,9 +13,9 @@ from jax import Array
 
 from jaxreg.design.cache.describing import Undescribable
 from jaxreg.design.cache.executables import Digested
-from jaxreg.design.cache.traces import digest_of
+from jaxreg.design.cache.traces import Digest, digest_of
 from jaxreg.errors import InputError
-from jaxreg.model import Model, is_traced
+from jaxreg.model import Model
 from jaxreg.support.jax_internals import Jaxpr
 from jaxreg.support.ties import across_ties, can_tie
 from jaxreg.terms import Own
@@ -23,7 +23,7 @@ from jaxreg.terms import Own
 HIGHEST_DERIVATIVE = 3  # that a job takes of a user's function
 
 
-@jax.tree_util.register_static
+@jax.tree_util.register_pytree_node_class
 @dataclass(frozen=True)
 class _Snapshot(Digested):
     """Two are equal, and so share compiled programs, only if their values and derivatives are the same.
@@ -35,15 +35,24 @@ class _Snapshot(Digested):
     identity: Any  # of an opaque function
     program: Jaxpr = field(compare=False)
     branches: bool = False  # it is a loss or a smooth penalty in which autodiff can meet a tie
+    captured: tuple = field(default=(), compare=False)  # the program's first arguments
 
     def __call__(self, *arguments: Any) -> Array:
-        cast = (jnp.asarray(a, kind.dtype) for a, kind in zip(arguments, self.program.in_avals, strict=True))
+        kinds = self.program.in_avals[len(self.captured) :]
+        cast = (jnp.asarray(a, kind.dtype) for a, kind in zip(arguments, kinds, strict=True))
         if self.branches and len(arguments) == 1:  # a penalty has no target
             return across_ties(lambda w, _: self._as_traced(w))(w := next(cast), jnp.zeros((), w.dtype))
         return (across_ties(self._as_traced) if self.branches else self._as_traced)(*cast)
 
     def _as_traced(self, *arguments: Any) -> Array:
-        return jax.core.eval_jaxpr(self.program, self.program.consts, *arguments)[0]
+        return jax.core.eval_jaxpr(self.program, self.program.consts, *self.captured, *arguments)[0]
+
+    def tree_flatten(self) -> tuple[tuple, _Snapshot]:
+        return self.captured, replace(self, captured=())
+
+    @classmethod
+    def tree_unflatten(cls, fixed: _Snapshot, captured: tuple) -> _Snapshot:
+        return replace(fixed, captured=tuple(captured))
 
 
 def snapshot(model: Model, z: tuple[int, ...], y: tuple[int, ...], dtype: Any) -> Model:
@@ -100,15 +109,21 @@ def _trace(
             f"the {what} failed{' on one row' * ('z' in names)}, with float {given}: {cause} "
             "Write it with jax.numpy, and with jnp.where for a branch."
         ) from error
-    program = traced.jaxpr
-    if is_traced(program.consts):  # under the caller's own transformation
-        return _Snapshot(None, function, uuid4(), program)
+    if len(traced.jaxpr.in_avals) > len(shapes):  # it closes over values that the caller is tracing
+        program = jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(s, dtype) for s in shapes))
+        return _Snapshot(None, function, uuid4(), program.with_consts([]), captured=tuple(program.consts))
     # A trace shares the memory of a NumPy array, which its owner may write to later.
-    program = program.replace(consts=[c.copy() if isinstance(c, np.ndarray) else c for c in program.consts])
+    constants = [c.copy() if isinstance(c, np.ndarray) else c for c in traced.jaxpr.consts]
+    digest, identity = fingerprint(function, traced)
+    return _Snapshot(digest, function, identity, traced.jaxpr.replace(consts=constants))
+
+
+def fingerprint(function: Callable, traced: jax.stages.Traced) -> tuple[Digest | None, Any]:
+    """The same for two traces only if they compute the same: a digest, or else an identity in this process."""
     try:
-        return _Snapshot(digest_of(program, HIGHEST_DERIVATIVE), function, None, program)
+        return digest_of(traced.jaxpr, HIGHEST_DERIVATIVE), None
     except Undescribable:
         values = sha256(traced.lower().as_text().encode())
-    for constant in program.consts:
+    for constant in traced.jaxpr.consts:
         values.update(jax.device_get(jnp.asarray(constant)).tobytes())
-    return _Snapshot(None, function, (id(getattr(function, "__func__", function)), values.digest()), program)
+    return None, (id(getattr(function, "__func__", function)), values.digest())

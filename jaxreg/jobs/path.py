@@ -39,7 +39,12 @@ class Point(NamedTuple):
 
 
 def is_lazy(task: Task, count: int) -> bool:
-    several = task.model.family.is_quadratic and task.model.is_elastic_net and not task.model.penalty.of_kind(Own) and len(task.shift) > 1
+    several = (
+        task.model.family.is_quadratic
+        and task.model.is_elastic_net
+        and not task.model.penalty.of_kind(Own)
+        and len(task.shift) > 1
+    )
     return (
         several
         and not task.placement.is_shared

@@ -14,6 +14,7 @@ from jaxreg.design.precision import usual_promotion
 from jaxreg.errors import InputError
 from jaxreg.inputs.own_penalty import examined, require_convex_prox
 from jaxreg.inputs.snapshot import snapshot
+from jaxreg.jobs.plain_or_model import is_plain
 from jaxreg.model import Model, Params
 from jaxreg.solvers.pure import implicit, paths
 from jaxreg.solvers.pure.whitening import reduced_width
@@ -21,6 +22,7 @@ from jaxreg.support.explicit_sharding import with_auto_axes
 from jaxreg.support.frames import as_array, column_labels, entry_names, require_column_order
 from jaxreg.support.limits import MOST_LAMS, require_memory
 from jaxreg.support.rounding import difference
+lazy from jaxreg.jobs import plain_pure
 
 MATRICES = 6  # of the Hessian's size, alive at once
 
@@ -41,14 +43,21 @@ def path(
         return with_auto_axes(partial(_path, outputs), model, X, y, lams, weights, offset)
 
 
-def argmin(model: Model, X: Any, y: Any, lam: Any, weights: Any = None, *, offset: Any = None) -> Params:
+def argmin(
+    model: Any, X: Any, y: Any, lam: Any, weights: Any = None, *, offset: Any = None, init: Any = None
+) -> Any:
     """The parameters that minimize `model(params, X, y, lam, weights)`.
 
     A pure function for `jit`, `vmap` and derivatives of any mode and order, in `lam`, `X`, `y`, `weights`,
-    `offset`, the penalty's numbers and the bounds. A weight that is on a kink or a bound counts as staying
-    there. It computes in its arguments' dtype. Where there is no minimizer, or that precision cannot find it,
-    the answer is NaN; so is a derivative that does not exist.
+    `offset`, the penalty's numbers, the bounds, and what your own functions close over. A weight that is on a
+    kink or a bound counts as staying there. It computes in its arguments' dtype. Where there is no minimizer,
+    or that precision cannot find it, the answer is NaN; so is a derivative that does not exist.
+
+    `model` may be any smooth pure function `(params, X, y, lam) -> J`, with its first parameters as `init`.
+    The answer then has that structure.
     """
+    if is_plain(model, init, None, weights=weights, offset=offset):
+        return plain_pure.argmin(model, X, y, _as_array(lam, "lam"), init, _as_array)
     require_column_order(entry_names(lam), column_labels(y), "lam", "y")
     model, outputs, X, y, weights, offset = _read(model, X, y, weights, offset, "Use jaxreg.fit.")
     lam = _as_array(lam, "lam")
@@ -67,7 +76,8 @@ def _read(model: Model, X: Any, y: Any, weights: Any, offset: Any, remedy: str) 
     """The model as it is now, the shape of z, and the checked arrays."""
     if not isinstance(model, Model):
         raise InputError(
-            f"model is {model!r:.80}. Give a model such as jaxreg.linear() or jaxreg.Model(loss)."
+            f"model is {model!r:.80}. Give a model such as jaxreg.linear() or jaxreg.Model(loss). "
+            "For a plain function, use jaxreg.argmin, under jax.vmap for several lam."
         )
     X, y, weights, offset = model.aligned_rows(X, y, weights, offset)
     outputs = model.counted_outputs(y, weights)

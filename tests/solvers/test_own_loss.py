@@ -84,3 +84,14 @@ def test_value_that_the_loss_reads_from_outside_is_read_again():
         fit, expected = jaxreg.fit(model, X, Z, 10), jaxreg.fit(jaxreg.linear(), X, Z + 3 * shift, 10 / scale)
         assert np.r_[fit.params] == pytest.approx(np.r_[expected.params], abs=1e-6)
         assert fit.model == model
+
+
+def test_argmin_has_a_derivative_in_what_a_loss_closes_over():
+    X = np.random.default_rng(0).normal(size=(20, 3))
+
+    def first_weight(t):
+        model = jaxreg.Model(lambda z, y: t * (z - y) ** 2 / 2, intercept=False)
+        return jaxreg.argmin(model, X, X[:, 0], 1.0).w[0]
+
+    inverse = np.linalg.inv(X.T @ X + np.eye(3))
+    assert jax.grad(first_weight)(1.0) == pytest.approx((inverse @ inverse @ X.T @ X[:, 0])[0], rel=1e-3)

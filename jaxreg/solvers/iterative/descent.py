@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg.solvers import certificate
 from jaxreg.solvers.iterative import conjugate_gradients, lbfgs, line_search, own_terms
 from jaxreg.solvers.iterative.active_set import ActiveSet, Pivots
 from jaxreg.solvers.iterative.costs import Cost, Curvature, Evaluation, times
@@ -190,9 +189,21 @@ class Window:
     ) -> Point:
         assert old.minimum is not None
         scales, (no, one) = self.scales, (jnp.zeros_like(self.lams), jnp.ones_like(self.lams))
-        gauge = scales.sd * wide(scales.relative((no, one), theta)), scales.mean * wide(scales.relative((one, no), theta))
+        gauge = (
+            scales.sd * wide(scales.relative((no, one), theta)),
+            scales.mean * wide(scales.relative((one, no), theta)),
+        )
         pull = jnp.where(old.minimum.pull.any(axis=(2, 3), keepdims=True), old.minimum.pull, -gradient)
-        asked = theta, gradient, self.lams, pull, self.noise(theta, gradient), one * self.aim * 0.7, one * self.gain, *gauge
+        asked = (
+            theta,
+            gradient,
+            self.lams,
+            pull,
+            self.noise(theta, gradient),
+            one * self.aim * 0.7,
+            one * self.gain,
+            *gauge,
+        )
         found = model.minimize(scales.regularizer, Question(*asked))
         step = theta - found.goal
         point = Point(theta, losses, gradient + found.pull, step, step, one, one, old.pairs)

@@ -47,7 +47,9 @@ def examine(window: Window, found: Descent) -> Findings:
     softness, lost = dot(variance, scales.ridge), jnp.sum(point.losses.lost * variance.max(axis=-1), axis=-1)
     stiffness = 0 if window.P is None else jnp.abs(window.P).sum(axis=2).reshape(variance[:, :1].shape)
     if window.P is not None:
-        softness = model.softness if isinstance(model, Inverse) else jnp.sum(variance * stiffness, axis=(2, 3))
+        softness = (
+            model.softness if isinstance(model, Inverse) else jnp.sum(variance * stiffness, axis=(2, 3))
+        )
         if not scales.regularizer.is_quadratic:
             lost += lams * dot(variance, own_terms.change(scales.regularizer, window.P, theta))
     if not isinstance(model, Kronecker):

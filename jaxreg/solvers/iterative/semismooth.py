@@ -130,14 +130,17 @@ def _minimize(root: Semismooth, regularizer: Regularizer, q: Question) -> Minimu
         accept = is_near | (actual > jnp.maximum(expected, 0) / 4)
         longer = jnp.clip(100 * trace, s.length, 100 * s.length)
         length = jnp.where(accept, longer, s.length / jnp.where(share < 1, 3, 1))
-        best = Minimum(*_chosen(accept, (goal, pull_at_goal, blur), s.best[:3]), left, variance, q.gain, complete)
-        TRACE(s.turns, s.in_dual, s.length, trace, actual, expected, share, q.error(newton), q.error(entering), (p != 0).sum(), accept)
+        best = Minimum(
+            *_chosen(accept, (goal, pull_at_goal, blur), s.best[:3]), left, variance, q.gain, complete
+        )
         dual = y + share * changes[0]
         return _Search(best, dual, ~accept, jnp.clip(length, 1, root.longest), s.turns + 1)
 
     no, zeros = jnp.array(False), jnp.zeros_like(theta)
     length = jnp.minimum(1e3 * theta.size, root.longest)
-    first = _Search(Minimum(*settled(theta), zeros, zeros, q.gain, no), image(zeros), no, length, jnp.int32(0))
+    first = _Search(
+        Minimum(*settled(theta), zeros, zeros, q.gain, no), image(zeros), no, length, jnp.int32(0)
+    )
     return lax.while_loop(
         lambda s: ~s.best.complete & (s.turns < MOST_TURNS) & jnp.isfinite(s.dual.sum()), turn, first
     ).best
@@ -170,6 +173,3 @@ def _dual_search(slope_at: Any, first: Array, wanted: Array, like: Array) -> tup
 
 def _chosen[T](first: Array, a: T, b: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(first, a, b), a, b)
-
-
-def TRACE(*_): ...

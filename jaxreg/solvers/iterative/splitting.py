@@ -28,7 +28,9 @@ class Splitting(NamedTuple):
 
     inverse: Array  # of H + 1/steps; or with a root R, of I + R steps Rᵀ
     R: Array | None  # (r, k p), times the root of the steps
-    Rt: Array | None  # its transpose: XLA copies the right operand of a product, so that must be the small one
+    Rt: (
+        Array | None
+    )  # its transpose: XLA copies the right operand of a product, so that must be the small one
     steps: Array  # (1, k, p)
     floor: Array
     granted: Array
@@ -37,7 +39,9 @@ class Splitting(NamedTuple):
     @classmethod
     def of(cls, H: Array, is_root: bool, scales: Scales, mu: Array, theta: Array) -> Splitting:
         diagonal, (F, _, _, p) = subproblem.diagonal_of(H, is_root, scales, theta), theta.shape
-        steps = jax.vmap(_steps, (0, 0, 0, 0, None))(scales.regularizer, diagonal, theta[:, 0], mu, H.shape[2] == p)
+        steps = jax.vmap(_steps, (0, 0, 0, 0, None))(
+            scales.regularizer, diagonal, theta[:, 0], mu, H.shape[2] == p
+        )
         root = jnp.sqrt(steps).reshape(F, 1, -1)[..., : H.shape[2]].astype(H.dtype)
         stiff = subproblem.stiff_row(diagonal, scales).astype(H.dtype) if H.shape[2] > p else H[:, :0]
         R = jnp.concatenate([H, stiff], axis=1) * root if is_root else None
@@ -68,7 +72,6 @@ class Splitting(NamedTuple):
         u, goal, pull, change, complete, count = lax.while_loop(
             lambda carry: ~carry[4].all() & (carry[5] < MOST_ITERATIONS), iterate, first
         )
-        COUNT(0, count)
         blur = 2 * jnp.finfo(u.dtype).eps * jnp.abs(u) / steps
         return Minimum(goal, pull, blur, wide(q.gain) * change, 0 * goal, q.gain, complete)
 
@@ -95,7 +98,6 @@ class Splitting(NamedTuple):
         _, solved, going, counts, count = lax.while_loop(
             lambda carry: carry[2].any() & (carry[4] < MOST_ITERATIONS), iterate, first
         )
-        COUNT(1, count)
         variance = jax.vmap(jax.vmap(subproblem.variance_of))(probe[:, :, None], solved[:, :, None], steps)[0]
         gain = jnp.maximum(RELAXATION * counts / -jnp.log(DAMPED), 1)
         left = found.left * wide(gain / found.gain)
@@ -128,6 +130,3 @@ def _steps(regularizer: Regularizer, diagonal: Array, theta: Array, mu: Array, i
 def _product(left: Array, right: Array) -> Array:
     """XLA is faster without an axis of one fold."""
     return left @ right if len(left) > 1 else (left[0] @ right[0])[None]
-
-
-def COUNT(*_): ...
