@@ -294,17 +294,17 @@ class Regularizer:
         index = np.arange(self.unit.shape[-1]) - self.first
         return (index >= 0) & (index < self.shape[0])
 
-    def _as_given(self, theta: Array, unit: Any = None) -> Array:
+    def _as_given(self, theta: Array) -> Array:
         """The w that the user's functions take."""
-        scaled = theta * (self.unit if unit is None else unit)
+        scaled = theta * self.unit
         return scaled[:, self.first : self.first + self.shape[0]].T.reshape(self.shape)
 
     def _own_prox(self, u: Array, steps: Array) -> Array:
         assert self.own is not None and self.own.prox is not None
         unit, at = _nonzero(self.unit), slice(self.first, self.first + self.shape[0])
         step = self.own.scale * (jnp.broadcast_to(steps, u.shape) * unit**2)[0, self.first]
-        found = self.own.prox(self._as_given(u, unit), step).reshape(self.shape[0], -1).T / unit[at]
-        return jnp.where(step > 0, u.at[:, at].set(found.astype(u.dtype)), u)
+        found = self.own.prox(self._as_given(u), step).reshape(self.shape[0], -1).T / unit[at]
+        return jnp.where((step > 0) & (self.unit > 0), u.at[:, at].set(found.astype(u.dtype)), u)
 
 
 def _by_derivative(times: Callable, steps: Array, x: Array) -> Array:

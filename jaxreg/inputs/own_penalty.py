@@ -36,7 +36,7 @@ def examined(model: Model, shape: tuple[int, ...], dtype: Any, matrices: bool = 
 def require_convex_prox(model: Model) -> None:
     """For an `examined` model that a Newton solver is to minimize."""
     for term in model.penalty.of_kind(Own):
-        if not (term.is_convex or model.is_smooth):
+        if not (term.is_convex or model.is_smooth) and _is_concrete(term):
             raise InputError(
                 "the penalty is not convex, and this job needs a convex one beside a prox or bounds. "
                 "Use train, or a smooth version of it."
@@ -45,7 +45,8 @@ def require_convex_prox(model: Model) -> None:
 
 def require_clipped_prox(regularizer: Regularizer, dtype: Any) -> None:
     """Bounds are applied to the answer of a user's prox. That is the prox of both only for some penalties."""
-    term, (lower, upper) = regularizer.own, (regularizer.lower, regularizer.upper)
+    term = regularizer.own
+    lower, upper = (np.where(regularizer.unit > 0, side, 0) for side in (regularizer.lower, regularizer.upper))
     if term is None or not (np.isfinite(lower) | np.isfinite(upper)).any() or not _is_concrete(term):
         return
     limits = (

@@ -119,7 +119,7 @@ def _trace(
 
 
 def fingerprint(function: Callable, traced: jax.stages.Traced) -> tuple[Digest | None, Any]:
-    """The same for two traces only if they compute the same: a digest, or else an identity in this process."""
+    """The same for two traces only if they compute the same: a digest, or an identity in this process."""
     try:
         return digest_of(traced.jaxpr, HIGHEST_DERIVATIVE), None
     except Undescribable:

@@ -92,6 +92,8 @@ class Window:
                 dot(losses.gradient, losses.gradient) + losses.value
             )
             rounded = old.error < jnp.finfo(theta.dtype).eps ** jnp.where(trial.fall <= 0, 1 / 3, 0.85)
+            if old.has_landed is not None:
+                rounded |= ~old.has_landed & (old.error < jnp.finfo(theta.dtype).eps ** (1 / 3))
             accept = starts | ((good | rounded) & ~self.is_near(old))
             theta, losses = _chosen(accept, (theta, losses), old[:2])
 

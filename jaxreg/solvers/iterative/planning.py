@@ -53,7 +53,7 @@ def one_by_one(lams: Any, proximal: bool) -> Schedule:
 
 
 def in_runs(lams: np.ndarray, is_wide: bool) -> Schedule:
-    """For a path with kinks: neighbouring λ together. Products with wide rows wait for memory, so take more."""
+    """For a path with kinks: neighbouring λ together. More on wide data, whose products wait for memory."""
     A = WIDTH * (1 + is_wide)
     windows = np.minimum(np.arange(-(-len(lams) // A) * A), len(lams) - 1).reshape(-1, A)
     return Schedule(windows, windows[:, A // 2], np.ones(len(lams), bool), SPLITTING_SPAN)

@@ -4,7 +4,7 @@ An iteration is one prox and one product with (H + 1/steps)⁻¹, which serves a
 problem that is well conditioned, and proves that it has one: the same iteration must damp a random error.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -69,7 +69,7 @@ class Splitting(NamedTuple):
             )
 
         first = q.theta + steps * q.pull, q.theta, q.pull, q.theta, q.lam < 0, 0
-        u, goal, pull, change, complete, count = lax.while_loop(
+        u, goal, pull, change, complete, _ = lax.while_loop(
             lambda carry: ~carry[4].all() & (carry[5] < MOST_ITERATIONS), iterate, first
         )
         blur = 2 * jnp.finfo(u.dtype).eps * jnp.abs(u) / steps
@@ -95,7 +95,7 @@ class Splitting(NamedTuple):
             )
 
         first = steps * probe, 0 * u, lams >= 0, 0 * lams, 0
-        _, solved, going, counts, count = lax.while_loop(
+        _, solved, going, counts, _ = lax.while_loop(
             lambda carry: carry[2].any() & (carry[4] < MOST_ITERATIONS), iterate, first
         )
         variance = jax.vmap(jax.vmap(subproblem.variance_of))(probe[:, :, None], solved[:, :, None], steps)[0]
@@ -117,7 +117,7 @@ class Splitting(NamedTuple):
         return flat.reshape(values.shape) * size * root
 
 
-def _steps(regularizer: Regularizer, diagonal: Array, theta: Array, mu: Array, is_shared: Array) -> Array:
+def _steps(regularizer: Regularizer, diagonal: Array, theta: Array, mu: Array, is_shared: Any) -> Array:
     """Long where the penalty is soft. Held variables get longer steps as more of the others are free."""
     diagonal = regularizer.evened(diagonal)
     steps = REACH * diagonal / (mu * regularizer.stiffness(theta, diagonal))

@@ -14,6 +14,7 @@ from jax import Array, lax
 from jaxreg.model import Model, Params
 from jaxreg.regularizer import Regularizer
 from jaxreg.solvers.pure.paths import Instance, ScaledPath, SmoothPath, is_whitened
+from jaxreg.solvers.row_loss import RowLoss
 
 SINGULAR = 1e-3  # an inverse with more relative rounding than this stands for a singular matrix
 
@@ -34,7 +35,7 @@ def minimizer(
     instance = Instance(lax.stop_gradient(model), outputs, *lax.stop_gradient((X, y, weights, offset)))
     found = (SmoothPath if is_whitened(model) else ScaledPath)(instance, lax.stop_gradient(lam)[None])
     theta = lax.stop_gradient(found.unscaled[0, :, 1 - first :])
-    loss, shift, used = instance.loss, instance.start.shift, instance.weights > 0
+    loss, shift, used = RowLoss(model.loss, outputs), instance.start.shift, instance.weights > 0
 
     def predictors(theta: Array, X: Array) -> Array:
         z = theta[:, first:] @ X.T + theta[:, :first].sum(axis=1, keepdims=True)
