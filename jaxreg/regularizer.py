@@ -10,14 +10,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.tree_util import Partial
 
+from jaxreg.group_prox import Box, group_prox, nonzero
 from jaxreg.model import Model
 from jaxreg.terms import STATIC, GroupLasso, Own
 
 _BY_COLUMN = ("lasso", "ridge", "lower", "upper", "unit", "group", "radius")
-MOST_STEPS = 60  # towards a group's norm
 
 
 @jax.tree_util.register_dataclass
@@ -38,6 +38,7 @@ class Regularizer:
     functions: tuple[Own, ...]  # the smooth ones
     own: Own | None  # the one with a prox
     has_prox: bool = field(metadata=STATIC)
+    has_smooth_part: bool = field(metadata=STATIC)
     is_quadratic: bool = field(metadata=STATIC)  # the smooth part is
     shape: tuple[int, ...] = field(metadata=STATIC)  # of w, or () if no function needs it
     first: int = field(metadata=STATIC)  # the column at which w starts
@@ -57,6 +58,7 @@ class Regularizer:
             functions=tuple(term for term in terms if term.is_smooth),
             own=next((term for term in terms if not term.is_smooth), None),
             has_prox=not model.is_smooth,
+            has_smooth_part=not is_all_prox(model),
             is_quadratic=all(term.quadratic is not None for term in penalty.functions if term.is_smooth),
             shape=(n, *outputs) if terms else (),
             first=0,
@@ -118,10 +120,6 @@ class Regularizer:
         return self.has_prox and self.own is None
 
     @property
-    def has_smooth_part(self) -> bool:
-        return bool(self.functions) or not self.ridge_is_in_prox
-
-    @property
     def unpenalized(self) -> Any:
         """The columns of a built-in penalty that nothing holds at 0."""
         loose = (self.lasso == 0) & (self.radius is None or self.radius == 0) & (self.lower < self.upper)
@@ -138,7 +136,7 @@ class Regularizer:
         value = jnp.sum(self.lasso * jnp.abs(theta) + self.ridge * theta**2 / 2)
         if self.group is None:
             return value
-        return value + jnp.sum(self.radius * (self.unit * theta) ** 2 / _nonzero(self._norms(theta)))
+        return value + jnp.sum(self.radius * (self.unit * theta) ** 2 / nonzero(self._norms(theta)))
 
     def on_its_face(self, theta: Array) -> Array:
         """Every term that has derivatives where `free`: all but the user's own with a prox."""
@@ -149,16 +147,16 @@ class Regularizer:
         if self.own is None:
             return 1 / curvature
         seen = (self.unit > 0) & (self.lower < self.upper)
-        greatest = jnp.max(curvature / _nonzero(self.unit) ** 2, where=seen, initial=0)
-        return 1 / jnp.where(self._is_weight, _nonzero(greatest) * _nonzero(self.unit) ** 2, curvature)
+        greatest = jnp.max(curvature / nonzero(self.unit) ** 2, where=seen, initial=0)
+        return 1 / jnp.where(self._is_weight, nonzero(greatest) * nonzero(self.unit) ** 2, curvature)
 
     def evened(self, curvature: Array) -> Array:
         """With one value for the like columns of a group, so that its prox needs no search."""
         if self.group is None:
             return curvature
-        own = curvature / _nonzero(self.unit) ** 2
+        own = curvature / nonzero(self.unit) ** 2
         mean = self._by_group(own) / self._by_group(jnp.ones_like(own))
-        return jnp.where((own < 4 * mean) & (mean < 4 * own), mean * _nonzero(self.unit) ** 2, curvature)
+        return jnp.where((own < 4 * mean) & (mean < 4 * own), mean * nonzero(self.unit) ** 2, curvature)
 
     def prox(self, u: Array, steps: Array) -> Array:
         """The θ within the bounds that minimizes rough(θ) + Σ (θ − u)² / 2 `steps`, from `steps()`."""
@@ -170,7 +168,7 @@ class Regularizer:
         a, c = u - jnp.clip(u, -steps * self.lasso, steps * self.lasso), 1 + steps * self.ridge
         if self.group is None:
             return jnp.clip(a / c, self.lower, self.upper)
-        return self._group_prox(a, c, steps * self.radius * self.unit**2)
+        return group_prox(self._box, a, c, steps * self.radius * self.unit**2)
 
     def landing(self, u: Array, steps: Array, lam: Array) -> tuple[Array, Array, Array]:
         """The prox of λ rough, the subgradient there that it implies, and the rounding error in that.
@@ -200,11 +198,11 @@ class Regularizer:
         free, soft = self.free(theta, lam), 1 / steps + lam * self.ridge
         if self.group is None:
             return Partial(jnp.multiply, free / soft)
-        norms = _nonzero(self._norms(theta))
+        norms = nonzero(self._norms(theta))
         bend, direction = lam * self.radius / norms, self.unit * theta / norms
         inverse = free / (soft + bend * self.unit**2)
         # Sherman and Morrison's formula, with a denominator that does not cancel
-        rest = _nonzero(self._by_group(direction**2 * jnp.where(free, soft * inverse, 1)))
+        rest = nonzero(self._by_group(direction**2 * jnp.where(free, soft * inverse, 1)))
         return Partial(
             Regularizer._by_rank_one, self, inverse, inverse * direction * self.unit * jnp.sqrt(bend / rest)
         )
@@ -219,7 +217,7 @@ class Regularizer:
             return curvature * self._is_weight * jnp.nan_to_num(4 * self.rough(theta) / size, nan=jnp.inf)
         bend = self.ridge + self.lasso / jnp.abs(theta + (self.lasso == 0))
         if self.group is not None:
-            bend += self.radius * self.unit**2 / _nonzero(self._norms(theta))
+            bend += self.radius * self.unit**2 / nonzero(self._norms(theta))
         return jnp.where(self.free(theta, 1.0), bend, jnp.inf)
 
     def entry(self, theta: Array, slopes: Array, lam: Array) -> Array:
@@ -231,8 +229,8 @@ class Regularizer:
         alone = jnp.where(size > 0, size / self.lasso, 0).max(axis=0)
         if self.group is None:
             return alone
-        excess = jnp.maximum(size - lam * self.lasso, 0) / _nonzero(self.unit)
-        together = jnp.sqrt(self._by_group(excess**2)) / _nonzero(self.radius)
+        excess = jnp.maximum(size - lam * self.lasso, 0) / nonzero(self.unit)
+        together = jnp.sqrt(self._by_group(excess**2)) / nonzero(self.radius)
         return jnp.where((self.radius > 0) & ~self.in_use(theta), together, alone)
 
     def in_use(self, theta: Array) -> Array:
@@ -247,47 +245,11 @@ class Regularizer:
         return jax.ops.segment_sum(values.sum(axis=0), self.group, self.groups)[self.group]
 
     def _norms(self, theta: Array) -> Array:
-        squares = self._by_group((self.unit * theta) ** 2)
-        return jnp.where(squares > 0, jnp.sqrt(_nonzero(squares)), 0)
+        return self._box.norms(theta)
 
-    def _group_prox(self, a: Array, c: Array, d: Array) -> Array:
-        """θ = clip(a ρ / (c ρ + d)), where ρ is the norm of θ's group.
-
-        That has a closed form if c and d are even within each group, and only bounds of 0 are met.
-        """
-        eps, a = jnp.finfo(a.dtype).eps, a * jnp.where(a > 0, self.upper != 0, self.lower != 0)
-        size = self._norms(a)
-        theta = a / c * jnp.maximum(1 - d / _nonzero(size), 0)
-        norms = self._norms(theta)
-        is_even = (jnp.abs(c * norms + d - size) <= 16 * eps * size) | (norms == 0) | (a == 0)
-        is_exact = (is_even | (d == 0)) & (self.lower <= theta) & (theta <= self.upper)
-        return self._searched(a, c, d, theta, ~is_exact.all())
-
-    def _searched(self, a: Array, c: Array, d: Array, otherwise: Array, wanted: Array) -> Array:
-        """By Newton's method on ρ / ‖θ‖ = 1, which is nearly linear in ρ, within a bracket."""
-        eps, most = jnp.finfo(a.dtype).eps, _nonzero(self._norms(jnp.clip(a / c, self.lower, self.upper)))
-
-        def measured(norm: Array) -> tuple[Array, Array, Array]:
-            unbounded = a * norm / (c * norm + d)
-            theta = jnp.clip(unbounded, self.lower, self.upper)
-            shares = (self.unit * theta / norm) ** 2
-            rates = shares * jnp.where(theta == unbounded, c / (c * norm + d), 1 / norm)
-            return theta, self._by_group(shares), self._by_group(rates)
-
-        def improve(carry: tuple) -> tuple:
-            _, norm, low, high, going, count = carry
-            theta, square, rate = measured(norm)
-            zero = (norm == least) & (square <= 1)
-            low, high = jnp.where(square > 1, norm, low), jnp.where(square > 1, high, norm)
-            going &= ~zero & (jnp.abs(square - 1) > 16 * eps) & (high > low * (1 + 4 * eps))
-            new = norm + (jnp.sqrt(square) - 1) * square / rate
-            new = jnp.where((low < new) & (new <= high), new, jnp.sqrt(low) * jnp.sqrt(high))
-            theta = jnp.where(zero & (d > 0), jnp.clip(0, self.lower, self.upper), theta)
-            return theta, jnp.where(going, new, norm), low, high, going, count + 1
-
-        least = eps**2 * most
-        first = otherwise, least, least, 2 * most, jnp.broadcast_to(wanted, most.shape), 0
-        return lax.while_loop(lambda carry: carry[4].any() & (carry[5] < MOST_STEPS), improve, first)[0]
+    @property
+    def _box(self) -> Box:
+        return Box(self.lower, self.upper, self.unit, self._by_group)
 
     @property
     def _is_weight(self) -> np.ndarray:
@@ -301,18 +263,20 @@ class Regularizer:
 
     def _own_prox(self, u: Array, steps: Array) -> Array:
         assert self.own is not None and self.own.prox is not None
-        unit, at = _nonzero(self.unit), slice(self.first, self.first + self.shape[0])
+        unit, at = nonzero(self.unit), slice(self.first, self.first + self.shape[0])
         step = self.own.scale * (jnp.broadcast_to(steps, u.shape) * unit**2)[0, self.first]
         found = self.own.prox(self._as_given(u), step).reshape(self.shape[0], -1).T / unit[at]
         return jnp.where((step > 0) & (self.unit > 0), u.at[:, at].set(found.astype(u.dtype)), u)
 
 
+def is_all_prox(model: Model) -> bool:
+    """Whether the prox covers the whole penalty, so that a Hessian is that of the losses alone."""
+    own = model.penalty.functions
+    return not model.is_smooth and (not own or (len(model.penalty.terms) == 1 and not own[0].is_smooth))
+
+
 def _by_derivative(times: Callable, steps: Array, x: Array) -> Array:
     return jnp.nan_to_num(times(steps * x), posinf=0, neginf=0)
-
-
-def _nonzero(values: Array) -> Array:
-    return jnp.where(values > 0, values, 1)
 
 
 def _namespace(*arrays: Any) -> Any:

@@ -46,7 +46,9 @@ def require_convex_prox(model: Model) -> None:
 def require_clipped_prox(regularizer: Regularizer, dtype: Any) -> None:
     """Bounds are applied to the answer of a user's prox. That is the prox of both only for some penalties."""
     term = regularizer.own
-    lower, upper = (np.where(regularizer.unit > 0, side, 0) for side in (regularizer.lower, regularizer.upper))
+    lower, upper = (
+        np.where(regularizer.unit > 0, side, 0) for side in (regularizer.lower, regularizer.upper)
+    )
     if term is None or not (np.isfinite(lower) | np.isfinite(upper)).any() or not _is_concrete(term):
         return
     limits = (

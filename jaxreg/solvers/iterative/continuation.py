@@ -14,7 +14,7 @@ from jaxreg.solvers import certificate
 from jaxreg.solvers.iterative import own_terms, rounds
 from jaxreg.solvers.iterative.active_set import ActiveSet, Pivots, Support
 from jaxreg.solvers.iterative.costs import Cost, Form
-from jaxreg.solvers.iterative.descent import Window
+from jaxreg.solvers.iterative.descent import descend
 from jaxreg.solvers.iterative.findings import examine
 from jaxreg.solvers.iterative.planning import Plan
 from jaxreg.solvers.iterative.preconditioners import Inverse, Kronecker
@@ -22,6 +22,7 @@ from jaxreg.solvers.iterative.scales import Scales
 from jaxreg.solvers.iterative.semismooth import Semismooth
 from jaxreg.solvers.iterative.splitting import Splitting
 from jaxreg.solvers.iterative.state import State, has_work
+from jaxreg.solvers.iterative.window import Window
 
 VALUED_FROM = 3  # rounds, after which the line search looks at the cost itself
 PATIENT_ROUNDS = 20  # after these, an aim beyond the tolerance is dropped
@@ -83,7 +84,7 @@ def _model(
         return None, *ActiveSet.of(H, scales, mu, theta, support)
     if form.factored:
         return None, Kronecker.of(H, scales, mu, theta), None
-    if regularizer is not None and regularizer.has_smooth_part and not form.rows:
+    if regularizer is not None and regularizer.has_smooth_part:
         P = own_terms.hessian(regularizer, theta)
         H += (mu[..., None] * P).astype(H.dtype)
     if regularizer is not None and regularizer.has_prox:
@@ -102,7 +103,7 @@ def _advance(
     convex, guess = window.scales.convex, (s.is_guessed, s.start[:, :, 1])
     valued = (s.round >= VALUED_FROM) | ~convex | window.cost.is_rough
     budget = jnp.maximum(plan.price - loop.debt, plan.price // 2) + 2 * plan.usual + jnp.minimum(s.round, 12)
-    found = window.descend(s.start[:, :, 0], guess, loop.pivots, s.open, budget, valued)
+    found = descend(window, s.start[:, :, 0], guess, loop.pivots, s.open, budget, valued)
     findings = examine(window, found)
     verdict = rounds.judge(s, plan, window, found, findings, rounds.Hessian(loop.is_own, is_coarse, may_tie))
     new = rounds.following(s, plan, window, found, findings.drift, verdict)

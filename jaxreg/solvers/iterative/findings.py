@@ -8,9 +8,10 @@ from jax import Array
 from jaxreg.solvers import certificate
 from jaxreg.solvers.iterative import own_terms, tableau
 from jaxreg.solvers.iterative.active_set import ActiveSet
-from jaxreg.solvers.iterative.descent import BesideProx, Descent, Window
+from jaxreg.solvers.iterative.descent import Descent
 from jaxreg.solvers.iterative.preconditioners import Inverse, Kronecker
 from jaxreg.solvers.iterative.scales import dot, norm, wide
+from jaxreg.solvers.iterative.window import BesideProx, Window
 
 KINDRED = 30  # columns on which a zero may depend, in effect
 

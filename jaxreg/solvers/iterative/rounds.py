@@ -8,13 +8,14 @@ import numpy as np
 from jax import Array
 
 from jaxreg.solvers import certificate
-from jaxreg.solvers.iterative.descent import Descent, Window
+from jaxreg.solvers.iterative.descent import Descent
 from jaxreg.solvers.iterative.findings import Findings
 from jaxreg.solvers.iterative.planning import Plan
 from jaxreg.solvers.iterative.preconditioners import Kronecker
 from jaxreg.solvers.iterative.predictor import predict
 from jaxreg.solvers.iterative.scales import Scales, norm, wide
 from jaxreg.solvers.iterative.state import Answers, State, support_of
+from jaxreg.solvers.iterative.window import Window
 
 MOST_ROUNDS = 150  # Hessians for one cell
 COARSE_ROUNDS = 12  # the same, before a Hessian in less than the working precision is given up

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -81,3 +82,10 @@ def flatness(model: Model, is_rough: bool, eps: float) -> float:
     """
     saturates = model.family.unbounded_when is not None and not model.penalty.is_smooth
     return eps**0.5 if is_rough or not (model.is_elastic_net or model.is_ridge) else eps**0.6 * saturates
+
+
+def chosen[T](first: Array, a: T, b: T) -> T:
+    """For each cell, `a` where it is `first`, and otherwise `b`."""
+    return jax.tree.map(
+        lambda a, b: jnp.where(first.reshape(first.shape + (1,) * (a.ndim - first.ndim)), a, b), a, b
+    )

@@ -15,7 +15,7 @@ lazy from jax.scipy.linalg import cho_solve
 from jaxreg.regularizer import Regularizer
 from jaxreg.solvers.iterative import subproblem
 from jaxreg.solvers.iterative.own_terms import each_cell
-from jaxreg.solvers.iterative.scales import Scales, dot, wide
+from jaxreg.solvers.iterative.scales import Scales, chosen, dot, wide
 from jaxreg.solvers.iterative.subproblem import Minimum, Question
 
 MOST_TURNS, MOST_HALVINGS = 60, 50
@@ -90,7 +90,7 @@ def _minimize(root: Semismooth, regularizer: Regularizer, q: Question) -> Minimu
         y = jnp.where(s.in_dual, s.dual, at_z)
         slope, slope_at_z = linear + back(y), linear + back(at_z)
         u = z + steps * jnp.where(s.in_dual, -slope, pull)
-        p, pull_at_p = _chosen(s.in_dual, regularizer.landing(u, steps, q.lam)[:2], (z, pull))
+        p, pull_at_p = chosen(s.in_dual, regularizer.landing(u, steps, q.lam)[:2], (z, pull))
         residual, gap = slope + pull_at_p + (p - z) / steps, image(p - theta) - y
 
         D = regularizer.jacobian(p, u, steps, q.lam)
@@ -131,7 +131,7 @@ def _minimize(root: Semismooth, regularizer: Regularizer, q: Question) -> Minimu
         longer = jnp.clip(100 * trace, s.length, 100 * s.length)
         length = jnp.where(accept, longer, s.length / jnp.where(share < 1, 3, 1))
         best = Minimum(
-            *_chosen(accept, (goal, pull_at_goal, blur), s.best[:3]), left, variance, q.gain, complete
+            *chosen(accept, (goal, pull_at_goal, blur), s.best[:3]), left, variance, q.gain, complete
         )
         dual = y + share * changes[0]
         return _Search(best, dual, ~accept, jnp.clip(length, 1, root.longest), s.turns + 1)
@@ -169,7 +169,3 @@ def _dual_search(slope_at: Any, first: Array, wanted: Array, like: Array) -> tup
         lambda carry: ~carry[4] & (carry[5] < MOST_HALVINGS), halve, (0 * one, one, one, like, False, 0)
     )
     return last[2], last[3]
-
-
-def _chosen[T](first: Array, a: T, b: T) -> T:
-    return jax.tree.map(lambda a, b: jnp.where(first, a, b), a, b)

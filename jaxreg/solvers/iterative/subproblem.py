@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg.model import Model
+from jaxreg.regularizer import is_all_prox
 from jaxreg.solvers.iterative.scales import Scales, dot, norm, wide
 from jaxreg.solvers.iterative.tableau import SHIFTS
 
@@ -44,10 +45,8 @@ class Minimum(NamedTuple):
 
 
 def has_root(model: Model) -> bool:
-    """Whether the prox covers all of the penalty, so that H is RᵀR for the weighted rows R."""
-    own = model.penalty.functions
-    is_whole = not own or (len(model.penalty.terms) == 1 and not own[0].is_smooth)
-    return is_whole and not (model.is_smooth or model.is_elastic_net)
+    """Whether this quadratic model is in use, with an H that is RᵀR for the weighted rows R."""
+    return is_all_prox(model) and not model.is_elastic_net
 
 
 def diagonal_of(H: Array, is_root: bool, scales: Scales, theta: Array) -> Array:
