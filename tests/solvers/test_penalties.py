@@ -1,6 +1,7 @@
 """Groups, bounds, held weights and the user's own penalties, against independent answers."""
 
 import pickle
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,10 @@ from sklearn.linear_model import MultiTaskLasso
 
 import jaxreg
 from jaxreg import InputError, Penalty, group_lasso, l1, l2
-from tests.solvers.proximal_oracle import by_groups, minimizer, shrunk, with_box
+
+with pytest.MonkeyPatch.context() as patch:
+    patch.syspath_prepend(Path(__file__).parent)
+    from proximal_oracle import by_groups, minimizer, shrunk, with_box
 
 N, LABELS = 9, ["a", "b", "a", "c", "c", "c", "b", "d", "d"]
 LAMS = np.array([60.0, 20.0, 6.0, 0.5])
