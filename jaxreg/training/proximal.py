@@ -61,6 +61,7 @@ class Proximal:
         if self.regularizer.own is not None:
             return gradient
         kinked = jax.grad(lambda w: self.regularizer.rough(_as_theta(w)))(params.w)
+        kinked = jnp.where(params.w == 0, 0, kinked)  # as in the model's own gradient
         return Params(gradient.w - lam / self.total * kinked, gradient.b)
 
     def subgradient(self, smooth: Params, params: Params, step: Array, lam: Array) -> Array:
