@@ -8,34 +8,51 @@ from uuid import uuid4
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
+from jaxreg.design.cache.describing import Undescribable
+from jaxreg.design.cache.executables import Digested
+from jaxreg.design.cache.traces import Digest, digest_of
 from jaxreg.errors import InputError
 from jaxreg.model import Model
+from jaxreg.support.jax_internals import Jaxpr
 from jaxreg.support.ties import across_ties, can_tie
 from jaxreg.terms import Own
 
+HIGHEST_DERIVATIVE = 3  # that a job takes of a user's function
 
-@jax.tree_util.register_static
+
+@jax.tree_util.register_pytree_node_class
 @dataclass(frozen=True)
-class _Snapshot:
-    """Two are equal, and so share compiled programs, only if the same function still computes the same."""
+class _Snapshot(Digested):
+    """Two are equal, and so share compiled programs, only if their values and derivatives are the same.
+
+    Where a part is opaque, they must also come from the same function.
+    """
 
     function: Callable = field(compare=False)
-    identity: int
-    digest: bytes
-    program: ClosedJaxpr = field(compare=False)
+    identity: Any  # of an opaque function
+    program: Jaxpr = field(compare=False)
     branches: bool = False  # it is a loss or a smooth penalty in which autodiff can meet a tie
+    captured: tuple = field(default=(), compare=False)  # the program's first arguments
 
     def __call__(self, *arguments: Any) -> Array:
-        cast = (jnp.asarray(a, kind.dtype) for a, kind in zip(arguments, self.program.in_avals, strict=True))
+        kinds = self.program.in_avals[len(self.captured) :]
+        cast = (jnp.asarray(a, kind.dtype) for a, kind in zip(arguments, kinds, strict=True))
         if self.branches and len(arguments) == 1:  # a penalty has no target
             return across_ties(lambda w, _: self._as_traced(w))(w := next(cast), jnp.zeros((), w.dtype))
         return (across_ties(self._as_traced) if self.branches else self._as_traced)(*cast)
 
     def _as_traced(self, *arguments: Any) -> Array:
-        return jaxpr_as_fun(self.program)(*arguments)[0]
+        return jax.core.eval_jaxpr(self.program, self.program.consts, *self.captured, *arguments)[0]
+
+    def tree_flatten(self) -> tuple[tuple, _Snapshot]:
+        return self.captured, replace(self, captured=())
+
+    @classmethod
+    def tree_unflatten(cls, fixed: _Snapshot, captured: tuple) -> _Snapshot:
+        return replace(fixed, captured=tuple(captured))
 
 
 def snapshot(model: Model, z: tuple[int, ...], y: tuple[int, ...], dtype: Any) -> Model:
@@ -92,9 +109,21 @@ def _trace(
             f"the {what} failed{' on one row' * ('z' in names)}, with float {given}: {cause} "
             "Write it with jax.numpy, and with jnp.where for a branch."
         ) from error
-    if any(isinstance(constant, jax.core.Tracer) for constant in traced.jaxpr.consts):
-        return _Snapshot(function, 0, uuid4().bytes, traced.jaxpr)  # under the caller's own transformation
-    digest = sha256(traced.lower().as_text().encode())
+    if len(traced.jaxpr.in_avals) > len(shapes):  # it closes over values that the caller is tracing
+        program = jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(s, dtype) for s in shapes))
+        return _Snapshot(None, function, uuid4(), program.with_consts([]), captured=tuple(program.consts))
+    # A trace shares the memory of a NumPy array, which its owner may write to later.
+    constants = [c.copy() if isinstance(c, np.ndarray) else c for c in traced.jaxpr.consts]
+    digest, identity = fingerprint(function, traced)
+    return _Snapshot(digest, function, identity, traced.jaxpr.replace(consts=constants))
+
+
+def fingerprint(function: Callable, traced: jax.stages.Traced) -> tuple[Digest | None, Any]:
+    """The same for two traces only if they compute the same: a digest, or an identity in this process."""
+    try:
+        return digest_of(traced.jaxpr, HIGHEST_DERIVATIVE), None
+    except Undescribable:
+        values = sha256(traced.lower().as_text().encode())
     for constant in traced.jaxpr.consts:
-        digest.update(jax.device_get(jnp.asarray(constant)).tobytes())
-    return _Snapshot(function, id(getattr(function, "__func__", function)), digest.digest(), traced.jaxpr)
+        values.update(jax.device_get(jnp.asarray(constant)).tobytes())
+    return None, (id(getattr(function, "__func__", function)), values.digest())

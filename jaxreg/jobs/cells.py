@@ -12,7 +12,7 @@ from jaxreg.inputs.folds import Folds
 from jaxreg.jobs.held_out import Predictor
 from jaxreg.jobs.task import Task, by_output
 from jaxreg.solvers import routes
-from jaxreg.solvers.certificate import WORST_ROUNDING
+from jaxreg.solvers.certificate import WORST_ROUNDING, is_converged
 from jaxreg.solvers.columns import unpenalized
 from jaxreg.solvers.problem import Piece
 
@@ -62,7 +62,7 @@ class Cells:
 
     @property
     def converged(self) -> np.ndarray:
-        return (self.error <= self.task.tol) | (self.settled & (self.error <= WORST_ROUNDING))
+        return is_converged(self.error, self.settled, self.task.tol)
 
     def solve(
         self,

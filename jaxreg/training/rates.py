@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-from scipy.linalg import eigvalsh
-from scipy.sparse.linalg import LinearOperator, eigsh
+lazy from scipy.linalg import eigvalsh
+lazy from scipy.sparse.linalg import LinearOperator, eigsh
 
 from jaxreg.inputs.arrays import Data
 from jaxreg.model import Model

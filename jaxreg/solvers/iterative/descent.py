@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg.solvers import certificate
 from jaxreg.solvers.iterative import conjugate_gradients, lbfgs, line_search, own_terms
 from jaxreg.solvers.iterative.active_set import ActiveSet, Pivots
 from jaxreg.solvers.iterative.costs import Cost, Curvature, Evaluation, times
@@ -93,6 +92,8 @@ class Window:
                 dot(losses.gradient, losses.gradient) + losses.value
             )
             rounded = old.error < jnp.finfo(theta.dtype).eps ** jnp.where(trial.fall <= 0, 1 / 3, 0.85)
+            if old.has_landed is not None:
+                rounded |= ~old.has_landed & (old.error < jnp.finfo(theta.dtype).eps ** (1 / 3))
             accept = starts | ((good | rounded) & ~self.is_near(old))
             theta, losses = _chosen(accept, (theta, losses), old[:2])
 
@@ -190,9 +191,21 @@ class Window:
     ) -> Point:
         assert old.minimum is not None
         scales, (no, one) = self.scales, (jnp.zeros_like(self.lams), jnp.ones_like(self.lams))
-        gauge = scales.sd * wide(scales.relative((no, one), theta)), scales.mean * wide(scales.relative((one, no), theta))
+        gauge = (
+            scales.sd * wide(scales.relative((no, one), theta)),
+            scales.mean * wide(scales.relative((one, no), theta)),
+        )
         pull = jnp.where(old.minimum.pull.any(axis=(2, 3), keepdims=True), old.minimum.pull, -gradient)
-        asked = theta, gradient, self.lams, pull, self.noise(theta, gradient), one * self.aim * 0.7, one * self.gain, *gauge
+        asked = (
+            theta,
+            gradient,
+            self.lams,
+            pull,
+            self.noise(theta, gradient),
+            one * self.aim * 0.7,
+            one * self.gain,
+            *gauge,
+        )
         found = model.minimize(scales.regularizer, Question(*asked))
         step = theta - found.goal
         point = Point(theta, losses, gradient + found.pull, step, step, one, one, old.pairs)

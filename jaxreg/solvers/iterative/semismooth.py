@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve
+lazy from jax.scipy.linalg import cho_solve
 
 from jaxreg.regularizer import Regularizer
 from jaxreg.solvers.iterative import subproblem
@@ -124,20 +124,23 @@ def _minimize(root: Semismooth, regularizer: Regularizer, q: Question) -> Minimu
         left = newton + entering
         rounding = 3 * jnp.sqrt(dot(variance, (q.noise + blur) ** 2) * dot(variance, q.sd**2 + q.mean**2))
         is_undamped = (4 * trace < s.length) | (s.length >= root.longest)
-        complete = ~s.in_dual & is_undamped & q.is_answered(z, q.error(newton) + q.error(entering), rounding)
+        is_near = q.is_answered(z, q.error(p + newton - z) + q.error(entering), rounding)
+        complete = is_near & is_undamped & ~s.in_dual
 
-        accept = (
-            complete | (actual > jnp.maximum(expected, 0) / 4) | (~s.in_dual & (expected <= 0) & ~is_undamped)
-        )
+        accept = is_near | (actual > jnp.maximum(expected, 0) / 4)
         longer = jnp.clip(100 * trace, s.length, 100 * s.length)
         length = jnp.where(accept, longer, s.length / jnp.where(share < 1, 3, 1))
-        best = Minimum(*_chosen(accept, (goal, pull_at_goal, blur), s.best[:3]), left, variance, q.gain, complete)
+        best = Minimum(
+            *_chosen(accept, (goal, pull_at_goal, blur), s.best[:3]), left, variance, q.gain, complete
+        )
         dual = y + share * changes[0]
         return _Search(best, dual, ~accept, jnp.clip(length, 1, root.longest), s.turns + 1)
 
     no, zeros = jnp.array(False), jnp.zeros_like(theta)
     length = jnp.minimum(1e3 * theta.size, root.longest)
-    first = _Search(Minimum(*settled(theta), zeros, zeros, q.gain, no), image(zeros), no, length, jnp.int32(0))
+    first = _Search(
+        Minimum(*settled(theta), zeros, zeros, q.gain, no), image(zeros), no, length, jnp.int32(0)
+    )
     return lax.while_loop(
         lambda s: ~s.best.complete & (s.turns < MOST_TURNS) & jnp.isfinite(s.dual.sum()), turn, first
     ).best
