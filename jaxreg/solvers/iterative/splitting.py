@@ -4,7 +4,8 @@ An iteration is one prox and one product with (H + 1/steps)⁻¹, which serves a
 problem that is well conditioned, and proves that it has one: the same iteration must damp a random error.
 """
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +19,9 @@ from jaxreg.solvers.iterative.subproblem import Minimum, Question
 
 RELAXATION, MOST_ITERATIONS = 1.6, 300
 # Steps, from trials on tall and wide data. The limits are in units of the inverse of H's diagonal.
-REACH, LONGEST = 6, 30  # for a free variable: over the penalty's stiffness, and at most
-HELD = 0.2, 2  # for any other
+REACH, LONGEST = 6, 3000  # for a free variable: over the penalty's stiffness, and at most
+CAUTIOUS = 30  # the most beside a bound, which the stiffness does not foretell, or where a root would cancel
+HELD = 0.2, 2  # for a variable that is not free
 DAMPED = 0.03  # of a probe's part in any one direction
 
 
@@ -39,8 +41,8 @@ class Splitting(NamedTuple):
     @classmethod
     def of(cls, H: Array, is_root: bool, scales: Scales, mu: Array, theta: Array) -> Splitting:
         diagonal, (F, _, _, p) = subproblem.diagonal_of(H, is_root, scales, theta), theta.shape
-        steps = jax.vmap(_steps, (0, 0, 0, 0, None))(
-            scales.regularizer, diagonal, theta[:, 0], mu, H.shape[2] == p
+        steps = jax.vmap(partial(_steps, is_root, H.shape[2] == p))(
+            scales.regularizer, diagonal, theta[:, 0], mu
         )
         root = jnp.sqrt(steps).reshape(F, 1, -1)[..., : H.shape[2]].astype(H.dtype)
         stiff = subproblem.stiff_row(diagonal, scales).astype(H.dtype) if H.shape[2] > p else H[:, :0]
@@ -117,14 +119,17 @@ class Splitting(NamedTuple):
         return flat.reshape(values.shape) * size * root
 
 
-def _steps(regularizer: Regularizer, diagonal: Array, theta: Array, mu: Array, is_shared: Any) -> Array:
+def _steps(
+    is_root: bool, is_shared: bool, regularizer: Regularizer, diagonal: Array, theta: Array, mu: Array
+) -> Array:
     """Long where the penalty is soft. Held variables get longer steps as more of the others are free."""
     diagonal = regularizer.evened(diagonal)
     steps = REACH * diagonal / (mu * regularizer.stiffness(theta, diagonal))
     steps = jnp.where(jnp.isnan(steps), 0, steps)
     least = jnp.clip(jnp.mean(jnp.minimum(steps, 2 * HELD[1])), *HELD)
-    bend = diagonal / jnp.clip(steps, least, LONGEST)
-    return regularizer.steps(jnp.where(is_shared, bend.min(axis=0), bend))
+    is_bounded = jnp.isfinite(regularizer.lower) | jnp.isfinite(regularizer.upper)
+    bend = diagonal / jnp.clip(steps, least, jnp.where(is_root | is_bounded, CAUTIOUS, LONGEST))
+    return regularizer.steps(jnp.broadcast_to(bend.min(axis=0), bend.shape) if is_shared else bend)
 
 
 def _product(left: Array, right: Array) -> Array:
