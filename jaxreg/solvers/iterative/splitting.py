@@ -22,6 +22,7 @@ RELAXATION, MOST_ITERATIONS = 1.6, 300
 REACH, LONGEST = 6, 3000  # for a free variable: over the penalty's stiffness, and at most
 CAUTIOUS = 30  # the most beside a bound, which the stiffness does not foretell, or where a root would cancel
 HELD = 0.2, 2  # for a variable that is not free
+ROUGHLY = 0.2  # the `ACCURACY` with a root, where an iteration costs about as much as a pass
 DAMPED = 0.03  # of a probe's part in any one direction
 
 
@@ -56,6 +57,8 @@ class Splitting(NamedTuple):
         steps = jnp.broadcast_to(self.steps, q.theta.shape)
         lengths, rounding = wide(q.lam) * steps, q.gain * q.error(q.noise * steps)
 
+        accuracy = subproblem.ACCURACY if self.R is None else ROUGHLY
+
         def iterate(carry: tuple) -> tuple:
             u, *_, count = carry
             z = each_cell(Regularizer.prox, regularizer, u, lengths)
@@ -66,7 +69,7 @@ class Splitting(NamedTuple):
                 z,
                 pull,
                 change,
-                q.is_answered(z, q.gain * q.error(change), rounding) & (count > 0),
+                q.is_answered(z, q.gain * q.error(change), rounding, accuracy) & (count > 0),
                 count + 1,
             )
 

@@ -30,8 +30,8 @@ class Question(NamedTuple):
     def error(self, step: Array) -> Array:
         return jnp.maximum(norm(step * self.sd), norm(jnp.sum(step * self.mean, axis=-1, keepdims=True)))
 
-    def is_answered(self, z: Array, left: Array, rounding: Array) -> Array:
-        return left <= jnp.maximum(ACCURACY * self.error(z - self.theta), self.enough + rounding)
+    def is_answered(self, z: Array, left: Array, rounding: Array, accuracy: float = ACCURACY) -> Array:
+        return left <= jnp.maximum(accuracy * self.error(z - self.theta), self.enough + rounding)
 
 
 class Minimum(NamedTuple):

@@ -152,8 +152,8 @@ def first_size(rows: int, columns: int, outputs: int, is_quadratic: bool) -> int
     return max(8, 2 ** round(np.log2(np.clip(balanced, 128, 512))) // int(outputs**0.5) // 8 * 8)
 
 
-def larger(size: int, leaps: bool) -> int:
-    return 3 * size if leaps else 2 * size if size < 384 else size * 3 // 2 // 64 * 64
+def larger(size: int, doubles: bool) -> int:
+    return 2 * size if size < 384 or doubles else size * 3 // 2 // 64 * 64
 
 
 def longest_stretch(lams: int, outputs: int, width: int = 1) -> int:
