@@ -122,9 +122,10 @@ def main() -> None:
     parser.add_argument("--baseline", type=Path, metavar="CHECKOUT")
     options = parser.parse_args()
     cases = options.cases or [*CASES, "script"]
-    print("| sweep | warm | first call, cached | more than warm | first call, empty cache | baseline |")
-    print("|---" * 6 + "|")
-    for case in (case for case in cases if case != "script"):
+    if sweeps := [case for case in cases if case != "script"]:
+        print("| sweep | warm | first call, cached | more than warm | first call, empty cache | baseline |")
+        print("|---" * 6 + "|")
+    for case in sweeps:
         print(sweep_row(case, options.repeats, options.baseline), flush=True)
     if "script" in cases:
         print(script_line(options.repeats))
