@@ -362,3 +362,15 @@ def test_path_takes_groups_under_vmap():
     assert error.max() <= 1e-6
     assert np.array_equal(w[1, 0] == 0, expected[0] == 0)
     assert np.allclose(np.r_[w[1, 0], b[1, :1]], np.r_[expected[0], expected[1][None]], atol=1e-5)
+
+
+@pytest.mark.parametrize("n", [N, 60])
+def test_a_faint_ridge_term_still_splits_a_weight_between_bounded_twins(n):
+    X, y = data("linear", m=200, n=n)
+    X[:, 1] = X[:, 0]
+    model = jaxreg.linear(
+        l2(np.r_[1, 3, np.ones(n - 2)]), bounds=(np.r_[-np.inf, 0.1, np.zeros(n - 2)], None)
+    )
+    w = jaxreg.sweep(model, X, y, np.geomspace(1e4, 1e-4, 9), cv=None).params.w
+    assert w[0, 1] == 0.1
+    assert w[-1, 0] == pytest.approx(3 * w[-1, 1], rel=1e-5)

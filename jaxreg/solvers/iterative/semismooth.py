@@ -125,7 +125,9 @@ def _minimize(root: Semismooth, regularizer: Regularizer, q: Question) -> Minimu
         rounding = 3 * jnp.sqrt(dot(variance, (q.noise + blur) ** 2) * dot(variance, q.sd**2 + q.mean**2))
         is_undamped = (4 * trace < s.length) | (s.length >= root.longest)
         is_near = q.is_answered(z, q.error(p + newton - z) + q.error(entering), rounding)
-        complete = is_near & is_undamped & ~s.in_dual
+        # However little a variable has moved on joining, it may move far. Rounding may also toss one about.
+        joined = (regularizer.free(goal, q.lam) & ~regularizer.free(p, q.lam)) | ((goal != 0) & (p == 0))
+        complete = is_near & is_undamped & ~s.in_dual & (~joined.any() | (s.turns > MOST_TURNS // 2))
 
         accept = is_near | (actual > jnp.maximum(expected, 0) / 4)
         longer = jnp.clip(100 * trace, s.length, 100 * s.length)

@@ -4,6 +4,7 @@ An iteration is one prox and one product with (H + 1/steps)⁻¹, which serves a
 problem that is well conditioned, and proves that it has one: the same iteration must damp a random error.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -84,8 +85,9 @@ class Splitting(NamedTuple):
         """With its variance, and with what is left measured by how fast the iteration converges there."""
         steps = jnp.broadcast_to(self.steps, found.goal.shape)
         probe = jnp.broadcast_to(subproblem.random_probes(1, self.steps), steps.shape)
-        u = found.goal + steps * found.pull
-        jacobians = each_cell(Regularizer.jacobian, regularizer, found.goal, u, steps, lams)
+        u, root = found.goal + steps * found.pull, jnp.sqrt(steps)
+        doubt = 10 * norm(found.left / root) + jnp.finfo(u.dtype).eps ** 0.7 * norm(u / root)
+        jacobians = each_cell(_widest_jacobian, regularizer, u, wide(doubt) * steps * probe, steps, lams)
 
         def iterate(carry: tuple) -> tuple:
             u, _, going, counts, count = carry
@@ -120,6 +122,17 @@ class Splitting(NamedTuple):
             inner = _product(self.inverse, _product(self.R, lax.optimization_barrier(flat.mT)))
             flat -= lax.optimization_barrier(_product(self.Rt, inner)).mT
         return flat.reshape(values.shape) * size * root
+
+
+def _widest_jacobian(regularizer: Regularizer, u: Array, doubt: Array, steps: Array, lam: Array) -> Callable:
+    """A variable within `doubt` of its threshold counts as free, since it may move far once it is."""
+    below, here, above = jax.vmap(regularizer.prox, (0, None))(
+        jnp.stack([u - doubt, u, u + doubt]), lam * steps
+    )
+    rises = jnp.abs(above - here) >= jnp.abs(below - here)
+    return regularizer.jacobian(
+        jnp.where(rises, above, below), u + jnp.where(rises, doubt, -doubt), steps, lam
+    )
 
 
 def _steps(

@@ -76,7 +76,9 @@ class Strategy:
             together = planning.in_windows(problem.lams[0], self.pooled)
             self.schedule = together if 2 * len(together.windows) <= L else self.schedule
         if self.splits and has_root(model) and not shape.is_rough and L > 2:
-            self.schedule = planning.in_runs(problem.lams[0], 0 < self.root_rows < d and L > 40 and model.family.is_quadratic)
+            self.schedule = planning.in_runs(
+                problem.lams[0], 0 < self.root_rows < d and L > 40 and model.family.is_quadratic
+            )
 
     def form(self, size: int) -> Form:
         """The first to try, for `size` columns."""
