@@ -33,6 +33,7 @@ class Curvature(NamedTuple):
     pulls: Any = None  # (F, 1, k, p): ‖s L′ x‖ over the rows
     residual: Any = None  # (F, 1): ‖s L′‖
     allowance: Any = None  # a column of the blocks: the least s L″ for which H still stands, and ‖x‖²
+    saturated: Any = np.False_  # (F, 1): some row's L″ has all but vanished, as on the way to infinity
 
 
 class GramCost(NamedTuple):
@@ -136,20 +137,22 @@ class RowCost:
             mine = (X[:, :p] if form.is_shared else X).astype(form.dtype)
             rows = (mine, weighted(pairs, weights).astype(form.dtype)) if form.rows else None
             H = None if form.rows else _each_folds_sum(mine, pairs, weights, pooled, p)
+            faint = ((weights > 0) & (jnp.abs(own) < jnp.finfo(own.dtype).eps ** 0.5)).any(axis=(1, 2))
             own = weighted(own, weights)
-            sums = _correlations(pulls, X**2, p), _over_rows(pulls).sum(axis=2)
+            sums = _correlations(pulls, X**2, p), _over_rows(pulls).sum(axis=2), faint * 1.0
             if form.factored:
                 return ((H, self._sampled(z[:, 0], y, weights)), *sums), (own.max(axis=(1, 2)), None, None)
             allowance = jnp.where(scales.convex, own / DRIFT, own)
             return (H, *sums), (jnp.abs(own).max(axis=(1, 2)), (allowance, length), rows)
 
-        (H, pulls, squares), (steepest, allowance, rows) = self.blocks.scan(one_block)
+        (H, pulls, squares, faint), (steepest, allowance, rows) = self.blocks.scan(one_block)
         k = 1 if form.is_shared else k
         if form.rows:
             H = _rooted(rows[0], rows[1], form.rows, k, p)
         else:
             H = (H[0][:, 0], H[1]) if form.factored else hessians.assembled(H, k)
-        return Curvature(H, steepest.max(axis=0)[:, None], jnp.sqrt(pulls), jnp.sqrt(squares), allowance)
+        sizes = steepest.max(axis=0)[:, None], jnp.sqrt(pulls), jnp.sqrt(squares)
+        return Curvature(H, *sizes, allowance, (faint[:, None] > 0) & (not self.is_rough))
 
     def noise(self, old: Curvature, theta: Array, scales: Scales) -> Array:
         """The rounding error in the gradient."""

@@ -68,7 +68,12 @@ def examine(window: Window, found: Descent) -> Findings:
         is_resolved = is_clear & ~((window.lasso == 0) & (scales.live > 0))[..., 1:].any(axis=(2, 3))
     else:  # a penalty that is too weak to be seen would break a tie all the same
         pull = jnp.abs(window.pull(theta, point)) + wide(lams) * stiffness * jnp.abs(theta)
-        is_clear = is_resolved = ((pull > noise / eps**0.4) | (pull * variance == 0)).all(axis=(2, 3))
+        is_clear = ((pull > noise / eps**0.4) | (pull * variance == 0)).all(axis=(2, 3))
+        # Along a direction with no penalty, saturated rows may hide a cost that falls for ever.
+        may_escape = ((pull == 0) & (variance > 0))[..., 1:].any(axis=(2, 3)) | (
+            not scales.regularizer.is_built_in
+        )
+        is_resolved = is_clear & ~(may_escape & window.curvature.saturated)
         floor += flat * ~is_resolved
     evidence = certificate.Evidence(point.error, scales.relative(hidden, theta), lost, floor, flat)
     is_exact = is_clear & (evidence.step <= certificate.attainable(evidence.rounding)) & (softness == 0)
