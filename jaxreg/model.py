@@ -153,7 +153,7 @@ class Model:
             raise InputError(
                 f"the penalty returns shape {penalty.shape}. It must be one number: use jnp.sum."
             )
-        return (data + lam * penalty) / jnp.sum(weights)
+        return (data + lam * jnp.where((lam == 0) & (penalty == jnp.inf), 0, penalty)) / jnp.sum(weights)
 
     def row_losses(self, z: Array, y: Array, used: Array) -> Array:
         """L for each row. An unused row is evaluated at z = 0: its overflow would poison the gradient."""

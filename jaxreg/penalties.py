@@ -74,8 +74,12 @@ class Penalty:
     __rmul__ = __mul__
 
     def __truediv__(self, divisor: Any) -> Penalty:
-        with np.errstate(divide="ignore"):
-            return self * (np.float64(1) / divisor)
+        is_traced = isinstance(divisor, jax.core.Tracer)
+        if not (
+            is_traced or (np.ndim(divisor) == 0 and np.asarray(divisor).dtype.kind in "fiu" and divisor > 0)
+        ):
+            raise InputError(f"a penalty is divided by {divisor!r:.60}. Give one number above 0.")
+        return self * (1 / divisor)
 
     def of_kind[T](self, kind: type[T]) -> list[T]:
         return [term for term in self.terms if isinstance(term, kind)]

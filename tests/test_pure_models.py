@@ -98,7 +98,7 @@ def test_models_are_equal_exactly_when_they_are_the_same_model():
     [
         (lambda: jaxreg.l2([1, -1]), "weight 1 is -1"),
         (lambda: jaxreg.l1([np.nan]), "weight 0 is nan"),
-        (lambda: jaxreg.l2([np.inf]), "weight 0 is inf"),
+        (lambda: jaxreg.l2([-np.inf]), "weight 0 is -inf"),
         (lambda: jaxreg.l2([[1, 2]]), "shape"),
         (lambda: jaxreg.l2(["heavy"]), "not numbers"),
         (lambda: jaxreg.elastic_net(1.5), "ratio"),

@@ -16,6 +16,7 @@ from jaxreg.inputs.snapshot import traced_penalty
 from jaxreg.model import Model, is_traced
 from jaxreg.regularizer import Regularizer
 from jaxreg.support.limits import require_memory
+from jaxreg.support.ties import BRANCHING, COMPARING, can_tie
 from jaxreg.terms import Own, traced_and_static
 
 KEPT = 8  # penalties whose probes are remembered
@@ -35,8 +36,10 @@ def examined(model: Model, shape: tuple[int, ...], dtype: Any, matrices: bool = 
 
 def require_convex_prox(model: Model) -> None:
     """For an `examined` model that a Newton solver is to minimize."""
-    for term in model.penalty.of_kind(Own):
-        if not (term.is_convex or model.is_smooth) and _is_concrete(term):
+    for term in filter(_is_concrete, model.penalty.of_kind(Own)):
+        if term.prox is not None:
+            _require_derivative(term.prox, "prox")
+        if not (term.is_convex or model.is_smooth):
             raise InputError(
                 "the penalty is not convex, and this job needs a convex one beside a prox or bounds. "
                 "Use train, or a smooth version of it."
@@ -55,10 +58,12 @@ def require_clipped_prox(regularizer: Regularizer, dtype: Any) -> None:
         np.asarray(side, dtype).reshape(-1, *[1] * (len(regularizer.shape) - 1)) for side in (lower, upper)
     )
     if _run(_rival, term.value, term.prox, regularizer.shape, np.dtype(dtype), *limits).gain > 0:
+        cause, remedy = "bounds or a weight of inf", "Put the limits into your value and prox"
+        for j in np.flatnonzero(regularizer.unit == 0)[:1]:
+            cause = f"column {j}, which is constant on a fold's training rows, and so is standardized to 0"
+            remedy = "Scale X yourself and use standardize=False, or drop the column"
         raise InputError(
-            "the prox of the penalty is unknown beside bounds, a weight of inf, or a constant column that is "
-            "standardized: clipping its answer does not give it. Put the limits into your value and prox, "
-            "or drop the column."
+            f"the prox of the penalty is unknown beside {cause}: clipping its answer does not give it. {remedy}."
         )
 
 
@@ -73,6 +78,18 @@ def _require_room_for_zero(model: Model, n: int) -> None:
 def _is_concrete(term: Own) -> bool:
     """If not, it closes over a value that the caller is tracing, and cannot be tried."""
     return not is_traced(traced_and_static(term.value, term.prox)[0])
+
+
+def _require_derivative(f: Any, what: str) -> None:
+    """Of a traced value, or of a prox in w."""
+    w, *step = (jax.ShapeDtypeStruct(kind.shape, kind.dtype) for kind in f.program.in_avals)
+    try:
+        jax.eval_shape((jax.jacfwd if step else jax.grad)(lambda *arguments: f(*arguments)), w, *step)
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise InputError(
+            f"the {what} has no derivative ({str(error).splitlines()[0]}). Write it with jax.numpy, or give "
+            "it one with jax.custom_jvp."
+        ) from error
 
 
 def _examined(term: Own, shape: tuple[int, ...], dtype: np.dtype, matrices: bool) -> Own:
@@ -99,7 +116,7 @@ def _rival(value: Callable, prox: Callable, shape: tuple[int, ...], dtype: Any, 
 
 @compiled(4)
 def _all_probes(value: Callable, prox: Callable | None, shape: tuple[int, ...], dtype: Any) -> tuple:
-    convex = probes.is_convex(value, shape, dtype)
+    convex = probes.is_convex(value, prox, shape, dtype)
     if prox is not None:
         return convex, probes.rival(value, prox, shape, dtype)
     at_zero = value(jnp.zeros(shape, dtype))
@@ -109,6 +126,7 @@ def _all_probes(value: Callable, prox: Callable | None, shape: tuple[int, ...], 
 @lru_cache(KEPT)
 def _probed(value: Any, prox: Any, shape: tuple[int, ...], dtype: np.dtype) -> tuple[bool, bool, Any]:
     """Whether it is convex, and quadratic; and Q's diagonal if that is all of Q."""
+    _require_derivative(value, "penalty")
     is_convex, *found = _run(_all_probes, replace(value, branches=False), prox, shape, dtype)
     if prox is not None:
         if (rival := found[0]).gain > 0:
@@ -121,14 +139,18 @@ def _probed(value: Any, prox: Any, shape: tuple[int, ...], dtype: np.dtype) -> t
         where = "at w = 0" if kink == 0 else f"where the weights are near {kink:.2g}"
         raise InputError(
             f"the penalty has a kink {where}: its slope jumps there. Give Penalty(value, prox), or smooth it "
-            "over a small width h, with sqrt(w**2 + h**2) for abs(w)."
+            f"over a width h of {np.finfo(dtype).eps ** 0.5:.0e} or more, with sqrt(w**2 + h**2) for abs(w)."
         )
+    # No number of trials shows that a function which branches is quadratic everywhere.
+    is_quadratic = is_quadratic and not can_tie(value.program.jaxpr, BRANCHING | COMPARING)
     return bool(is_convex), bool(is_quadratic), diagonal.astype(float) if is_quadratic & is_diagonal else None
 
 
 def wrong_prox(rival: probes.Rival) -> str:
     trial = f"for weights of size {rival.size:.3g} and a step of {rival.step:.3g}"
     fault = "its answer is not finite"
+    if np.isposinf(rival.objective):
+        fault = "the value is infinite at its answer (a constraint must allow for rounding, too)"
     if np.isfinite(rival.gain):
         fault = f"its answer gives {rival.objective:.9g}, and another v gives {rival.lower:.9g}"
     return (

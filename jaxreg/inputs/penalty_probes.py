@@ -18,22 +18,29 @@ POINTS, ROUNDS = 16, 9  # each round narrows the bracket around a kink by the fi
 MOVES = (1.0, 1e-1, 1e-2, 1e-4)  # from a prox's answer to its rivals
 
 
-def _random(shape: tuple[int, ...], dtype: Any, seed: int) -> Array:
+def _random(shape: tuple[int, ...], dtype: Any, seed: int, sizes: Any = SIZES) -> Array:
     """A point of each size."""
-    draws = np.random.default_rng(seed).standard_normal((len(SIZES), *shape))
-    return jnp.asarray((draws.T * SIZES).T, dtype)
+    draws = np.random.default_rng(seed).standard_normal((len(sizes), *shape))
+    return jnp.asarray((draws.T * sizes).T, dtype)
 
 
 def allowance(dtype: Any) -> float:
     return float(jnp.finfo(dtype).eps) ** 0.6
 
 
-def is_convex(value: Callable, shape: tuple[int, ...], dtype: Any) -> Array:
-    """Whether no midpoint lies above its chord: between two points, and along rays from 0."""
+def is_convex(value: Callable, prox: Callable | None, shape: tuple[int, ...], dtype: Any) -> Array:
+    """Whether no midpoint lies above its chord: between two points, and along rays from 0.
+
+    A constraint may be infinite at all of those, so the centre of some of the prox's answers is tried too.
+    """
     a, b = _random(shape, dtype, 0), _random(shape, dtype, 1)
     ends = jnp.concatenate([a, a, a, a]), jnp.concatenate([b, 0 * a, 2 * a, a + b / 10])
     left, right, middle = jax.vmap(jax.vmap(value))(jnp.stack([*ends, (ends[0] + ends[1]) / 2]))
-    return ~(2 * middle > left + right + allowance(dtype) * (jnp.abs(left) + jnp.abs(right))).any()
+    above = (2 * middle > left + right + allowance(dtype) * (jnp.abs(left) + jnp.abs(right))).any()
+    if prox is None:
+        return ~above
+    answers = lax.map(lambda w: prox(w, 1e-6), jnp.concatenate([a, b]))
+    return ~above & ~(jnp.isposinf(value(answers.mean(axis=0))) & jnp.isfinite(lax.map(value, answers)).all())
 
 
 def kink(value: Callable, shape: tuple[int, ...], dtype: Any) -> Array:
@@ -62,12 +69,15 @@ def kink(value: Callable, shape: tuple[int, ...], dtype: Any) -> Array:
         size = jnp.abs(bracket).min() * (bracket[0] * bracket[1] > 0) * jnp.abs(direction).max()
         return jnp.where(jumps, size, jnp.nan)
 
-    return jnp.nanmin(lax.map(along, _random(shape, dtype, 2)))
+    downhill = -jnp.nan_to_num(jax.grad(value)(jnp.zeros(shape, dtype)))  # towards the centre of a norm
+    aimed = jnp.multiply.outer(jnp.array(SIZES, dtype), jnp.nan_to_num(downhill / jnp.abs(downhill).max()))
+    return jnp.nanmin(lax.map(along, jnp.concatenate([_random(shape, dtype, 2), aimed])))
 
 
 def diagonal(value: Callable, shape: tuple[int, ...], dtype: Any) -> tuple[Array, Array, Array]:
     """Whether it is Σ wᵀQw/2 over the outputs, plus a constant; whether Q is diagonal; and Q times ones."""
-    w, times = _random(shape, dtype, 3), _hessian_products(value, shape, dtype)
+    far = float(jnp.finfo(dtype).max) ** np.array([-0.3, -0.1, -0.03, 0.03, 0.1, 0.3])
+    w, times = _random(shape, dtype, 3, [*SIZES, *far]), _hessian_products(value, shape, dtype)
     gradients = jax.vmap(jax.grad(value))(w).reshape(*w.shape[:2], -1)
     products = jax.vmap(jax.vmap(times, 1, 1))(w.reshape(gradients.shape))
     ones = times(jnp.ones(shape[0], dtype))
@@ -120,10 +130,13 @@ def rival(
         moves = jnp.array([*MOVES, *(-move for move in MOVES)], dtype)
         tried = lax.map(lambda d: jax.vmap(lambda t: objective(within(v + t * d)))(moves), directions)
         # Rounding may leave the answer just outside a constraint, where the value is infinite.
-        own = jnp.where(jnp.isposinf(value(v)), objective(v * (1 - 64 * jnp.finfo(dtype).eps)), objective(v))
+        inside = jnp.concatenate([-v[None], directions[4:]]) * 64 * jnp.finfo(dtype).eps
+        own = jnp.where(jnp.isposinf(value(v)), lax.map(objective, v + inside).min(), objective(v))
         lower, scale = jnp.nanmin(tried), jnp.abs(own) + allowance(dtype) ** 0.5 * jnp.sum(w**2)
-        gain = jnp.where(jnp.isposinf(own), 0, (own - lower) / scale - allowance(dtype))
-        return Rival(jnp.where(jnp.isfinite(v).all(), gain, jnp.inf), size, step, own, lower)
+        is_sound = jnp.isfinite(v).all() & ~jnp.isposinf(own)
+        return Rival(
+            jnp.where(is_sound, (own - lower) / scale - allowance(dtype), jnp.inf), size, step, own, lower
+        )
 
     w, sizes = jnp.repeat(_random(shape, dtype, 5), len(STEPS), axis=0), np.repeat(SIZES, len(STEPS))
     steps = np.tile(STEPS, len(SIZES)) * sizes ** (1 - np.arange(len(sizes)) % 2 / 2)

@@ -137,6 +137,10 @@ class Cells:
         reached = (
             f"the error is about {error:.1g}" if np.isfinite(error) else "the cost is flat or still falling"
         )
+        penalty = self.task.model.penalty
+        if any(own.is_smooth and own.quadratic is None for own in penalty.functions):
+            remedy = "If the penalty has a kink there, give its prox; if not, use another lam"
+            return f"no minimizer was found to tol={self.task.tol:g} ({reached}). {remedy}."
         if self.settled[i, column]:
             remedy = "Use a larger lam, or centre or drop nearly dependent columns"
             return f"rounding swamps the answer ({reached}). {remedy}."

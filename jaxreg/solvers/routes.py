@@ -40,7 +40,7 @@ def _other(problem: Problem) -> Iterator[Piece]:
     if not (by_gram or splits(problem)):
         yield from (existence.examine(problem, piece) for piece in driver.solve(problem, last_resort=True))
         return
-    for piece in driver.solve(problem, by_gram):
+    for piece in driver.solve(problem, by_gram=by_gram):
         yield piece
         if len(at := np.flatnonzero(~(piece.error <= problem.tol))):
             rest = problem.part(piece.fold, at).quiet

@@ -4,7 +4,7 @@ The usual stable logistic loss, max(z, 0) − z y + log(1 + exp(−|z|)), is smo
 `abs` each settle their tie in their own way, and autodiff misses the slope by ½. Solvers start at z = 0.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +17,33 @@ from jax.lax import stop_gradient
 from jaxreg.support.jax_internals import Jaxpr, jaxprs_in_params
 
 # Primitives that branch, or whose derivative is infinite somewhere, so that 0 · ∞ can arise.
-SINGULAR = {"abs", "max", "min", "clamp", "sign", "select_n", "cond", "sort", "reduce_max", "reduce_min"}
-SINGULAR |= {"sqrt", "cbrt", "pow"}
+BRANCHING = {"abs", "max", "min", "clamp", "sign", "select_n", "cond", "sort", "reduce_max", "reduce_min"}
+SINGULAR = BRANCHING | {"sqrt", "cbrt", "pow"}
+COMPARING = {
+    "lt",
+    "le",
+    "gt",
+    "ge",
+    "floor",
+    "ceil",
+    "round",
+    "top_k",
+    "argmax",
+    "argmin",
+    "cummax",
+    "cummin",
+}
 NUDGE = 64  # units in the last place: enough to survive an addition or two inside the function
 
 
-def can_tie(jaxpr: Jaxpr) -> bool:
+def can_tie(jaxpr: Jaxpr, among: Set[str] = SINGULAR) -> bool:
     """Whether a traced function has an operation at which autodiff can go wrong."""
     source = jaxpr.debug_info
     if source.func_name == "logaddexp" and Path(source.func_filename or "").is_relative_to(jax.__path__[0]):
         return False  # JAX's own, on which its softplus rests: it branches, under an exact derivative rule
     return any(
-        equation.primitive.name in SINGULAR or any(map(can_tie, jaxprs_in_params(equation.params)))
+        equation.primitive.name in among
+        or any(can_tie(inner, among) for inner in jaxprs_in_params(equation.params))
         for equation in jaxpr.eqns
     )
 

@@ -152,6 +152,9 @@ def test_every_program_lowers_for_cuda_and_tpu_with_exact_products(
         jaxreg.fit(jaxreg.softmax(), X, y["softmax"], dtype=dtype)
         wide = jax.device_put(np.random.default_rng(0).normal(size=(5, 500)).astype("f4"))
         jaxreg.sweep(jaxreg.softmax(jaxreg.l1()), wide, [0, 1, 0, 2, 1], cv=None, dtype=dtype)
+        mixed = jaxreg.group_lasso() + jaxreg.Penalty(lambda w: (w**4).sum())
+        path = jaxreg.sweep(jaxreg.linear(mixed), X, y["linear"], cv=None, dtype=dtype)
+        assert path.at(path.lams[50]).dof > 1
         model = jaxreg.logistic()
         rows = X, y["logistic"]
         scoring = dict(validation=rows, score="accuracy", patience=1)
@@ -159,6 +162,7 @@ def test_every_program_lowers_for_cuda_and_tpu_with_exact_products(
         with jax.enable_x64(dtype == "float64"):
             jaxreg.argmin(model, X.astype(dtype), y["logistic"].astype(dtype), 1.0)
             jaxreg.path(model, X.astype(dtype), y["logistic"].astype(dtype), [1.0])
+            jaxreg.argmin(lambda w, X, y, lam: lam * (w - 1) ** 2, None, None, 1.0, init=0.0)
     finally:
         jax.config.update("jax_dump_ir_to", "")
 

@@ -207,7 +207,7 @@ def test_wide_data_without_a_penalty_gives_the_smallest_weights():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda X, y: jaxreg.argmin(jaxreg.linear(jaxreg.l1()), X, y, 1.0), "L2 penalty"),
+        (lambda X, y: jaxreg.argmin(jaxreg.linear(jaxreg.group_lasso([0])), X, y, 1.0), "one label per"),
         (lambda X, y: jaxreg.argmin(student, X, y, 1.0), "Give a model"),
         (lambda X, y: jaxreg.argmin(LINEAR, X, y[1:], 1.0), "one target for each row"),
         (lambda X, y: jaxreg.argmin(LINEAR, X[:, 0], y, 1.0), "rows × features"),

@@ -13,6 +13,7 @@ from sklearn.linear_model import MultiTaskLasso
 
 import jaxreg
 from jaxreg import InputError, Penalty, group_lasso, l1, l2
+from jaxreg.inputs.own_penalty import examined
 
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(Path(__file__).parent)
@@ -51,6 +52,18 @@ def nuclear(w):
 def nuclear_prox(w, step):
     U, values, Vt = w.__array_namespace__().linalg.svd(w, full_matrices=False)
     return U * (values - step).clip(0) @ Vt
+
+
+def in_ball(w):
+    return jnp.where(jnp.linalg.norm(w) <= 1, 0.0, jnp.inf)
+
+
+def at_most_two(w):
+    return jnp.where(jnp.count_nonzero(w) <= 2, 0.0, jnp.inf)
+
+
+def largest_two(w, step):
+    return w * (jnp.abs(w) >= jnp.sort(jnp.abs(w))[-2])
 
 
 def data(name, m=90, n=N, targets=1):
@@ -307,6 +320,17 @@ def test_penalties_add_scale_compare_and_pickle():
         (lambda: {"penalty": roughness}, "wrap a function"),
         (lambda: {"penalty": Penalty(lambda w: w**2)}, "must be one"),
         (lambda: {"penalty": Penalty(absolute)}, "kink at w = 0"),
+        (lambda: {"penalty": Penalty(lambda w: jnp.linalg.norm(w - np.arange(N)))}, "kink where"),
+        (
+            lambda: {"penalty": Penalty(in_ball, lambda w, t: w / (jnp.linalg.norm(w) / 2).clip(1))},
+            "infinite at",
+        ),
+        (lambda: {"penalty": Penalty(at_most_two, largest_two)}, "not convex"),
+        (
+            lambda: {"penalty": Penalty(absolute, lambda w, t: jax.pure_callback(shrunk, w, w, t))},
+            "no derivative",
+        ),
+        (lambda: {"penalty": l1() / "a"}, "above 0"),
         (lambda: {"penalty": Penalty(lambda w: absolute(jnp.diff(w) - 1))}, "kink where"),
         (lambda: {"penalty": Penalty(absolute, lambda w, step: soft(w, 1.01 * step))}, "does not belong"),
         (lambda: {"penalty": Penalty(absolute, lambda w, step: soft(w, step)[1:])}, "must return a new w"),
@@ -374,3 +398,24 @@ def test_a_faint_ridge_term_still_splits_a_weight_between_bounded_twins(n):
     w = jaxreg.sweep(model, X, y, np.geomspace(1e4, 1e-4, 9), cv=None).params.w
     assert w[0, 1] == 0.1
     assert w[-1, 0] == pytest.approx(3 * w[-1, 1], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        lambda w: jnp.sum(jnp.where(jnp.abs(w) <= 1e4, w**2 / 2, 1e4 * (jnp.abs(w) - 5e3))),
+        lambda w: jnp.sum(w**2 + 1e-30 * w**4),
+        lambda w: jnp.sum(w**2) + jnp.maximum(w[0] - 1e3 * absolute(w[1:]), 0) ** 2,
+    ],
+)
+def test_a_penalty_that_is_quadratic_only_nearby_is_not_taken_for_one(value):
+    with jax.enable_x64():
+        assert not examined(jaxreg.linear(Penalty(value)), (N,), np.float64, matrices=True).is_ridge
+
+
+def test_a_constraint_counts_for_nothing_at_a_lam_of_0():
+    X, y = data("linear")
+    model = jaxreg.linear(Penalty(in_ball, lambda w, step: w / jnp.linalg.norm(w).clip(1)))
+    fit = jaxreg.fit(model, X, y, 0)
+    assert np.linalg.norm(fit.params.w) > 1
+    assert float(model(fit.params, X, y, 0.0)) == pytest.approx(fit.cost, rel=1e-5)
