@@ -63,7 +63,8 @@ def require_clipped_prox(regularizer: Regularizer, dtype: Any) -> None:
             cause = f"column {j}, which is constant on a fold's training rows, and so is standardized to 0"
             remedy = "Scale X yourself and use standardize=False, or drop the column"
         raise InputError(
-            f"the prox of the penalty is unknown beside {cause}: clipping its answer does not give it. {remedy}."
+            f"the prox of the penalty is unknown beside {cause}: clipping its answer does not give it. "
+            f"{remedy}."
         )
 
 

@@ -107,7 +107,8 @@ def _trace(
         cause = (str(error) or repr(error)).splitlines()[0]
         raise InputError(
             f"the {what} failed{' on one row' * ('z' in names)}, with float {given}: {cause} "
-            f"Write it with jax.numpy, and with jnp.where for a branch, as a function of {' and '.join(names[: len(shapes)])}."
+            "Write it with jax.numpy, and with jnp.where for a branch, "
+            f"as a function of {' and '.join(names[: len(shapes)])}."
         ) from error
     if len(traced.jaxpr.in_avals) > len(shapes):  # it closes over values that the caller is tracing
         program = jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(s, dtype) for s in shapes))
