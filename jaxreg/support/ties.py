@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 from jax.lax import stop_gradient
 
-from jaxreg.support.jax_internals import Jaxpr, jaxprs_in_params
+from jaxreg.support.jax_internals import Jaxpr, JaxprEqn, jaxprs_in_params
 
 # Primitives that branch, or whose derivative is infinite somewhere, so that 0 · ∞ can arise.
 BRANCHING = {"abs", "max", "min", "clamp", "sign", "select_n", "cond", "sort", "reduce_max", "reduce_min"}
@@ -42,10 +42,15 @@ def can_tie(jaxpr: Jaxpr, among: Set[str] = SINGULAR) -> bool:
     if source.func_name == "logaddexp" and Path(source.func_filename or "").is_relative_to(jax.__path__[0]):
         return False  # JAX's own, on which its softplus rests: it branches, under an exact derivative rule
     return any(
-        equation.primitive.name in among
+        (equation.primitive.name in among and _takes_floats(equation))
         or any(can_tie(inner, among) for inner in jaxprs_in_params(equation.params))
         for equation in jaxpr.eqns
     )
+
+
+def _takes_floats(equation: JaxprEqn) -> bool:
+    """Indexing with an array branches too, but on whole numbers."""
+    return any(jnp.issubdtype(getattr(v.aval, "dtype", int), jnp.inexact) for v in equation.invars)
 
 
 def across_ties(loss: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:

@@ -419,3 +419,10 @@ def test_a_constraint_counts_for_nothing_at_a_lam_of_0():
     fit = jaxreg.fit(model, X, y, 0)
     assert np.linalg.norm(fit.params.w) > 1
     assert float(model(fit.params, X, y, 0.0)) == pytest.approx(fit.cost, rel=1e-5)
+
+
+def test_a_penalty_on_the_edges_of_a_graph_is_known_to_be_quadratic():
+    penalty = Penalty(lambda w: jnp.sum((w[np.arange(1, N)] - w[np.arange(N - 1)]) ** 2) / 2)
+    with jax.enable_x64():
+        (term,) = examined(jaxreg.linear(penalty), (N,), np.float64, matrices=True).penalty.terms
+    assert np.array_equal(term.quadratic, Q)
