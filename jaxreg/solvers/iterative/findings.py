@@ -69,6 +69,8 @@ def examine(window: Window, found: Descent) -> Findings:
     else:  # a penalty that is too weak to be seen would break a tie all the same
         pull = jnp.abs(window.pull(theta, point)) + wide(lams) * stiffness * jnp.abs(theta)
         is_clear = ((pull > noise / eps**0.4) | (pull * variance == 0)).all(axis=(2, 3))
+        if window.P is not None:  # so would one whose curvature the flatness outweighs
+            is_clear &= ((wide(lams) * stiffness > granted) | (stiffness * variance == 0)).all(axis=(2, 3))
         # Along a direction with no penalty, saturated rows may hide a cost that falls for ever.
         may_escape = ((pull == 0) & (variance > 0))[..., 1:].any(axis=(2, 3)) | (
             not scales.regularizer.is_built_in
